@@ -10,6 +10,7 @@ from statistics import mean, stdev
 
 from benchmarks.cuda.worker import ALLOCATORS, Figures, RanOutError, start
 from metalheap._bench.tables import format_mebibytes, format_seconds, markdown_table
+from metalheap._output import write_whole
 from metalheap._torch.cuda import build
 
 MODELS = ("bert", "gpt2", "llama", "resnet")
@@ -139,7 +140,7 @@ def main() -> None:
         for name in args.only:
             saved[name] = parts[name]()
             if args.json:
-                args.json.write_text(json.dumps(saved))
+                write_whole(args.json, json.dumps(saved).encode())
     except (OSError, RanOutError, RuntimeError) as error:
         sys.exit(str(error))
 
