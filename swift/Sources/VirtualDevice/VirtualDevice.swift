@@ -26,6 +26,7 @@ public final class VirtualDevice: Device {
   private var buffers: [Address: Extent] = [:]
   private var bufferCounts: [Address: Int] = [:]
   private var fences: [Fence: ScriptedQueue.Position] = [:]
+  private var aliasTable = AliasTable()
 
   public init(_ traits: DeviceTraits) {
     self.traits = traits
@@ -58,18 +59,24 @@ public final class VirtualDevice: Device {
     let pages = heaps.removeValue(forKey: heap.base)
     expect(pages != nil, "a heap released twice")
     heldBytes -= traits.commitsPages ? (pages?.count ?? 0) * traits.pageSize : heap.size
+    aliasTable.clear(heap)
     // Only the latest heap's addresses are used again, which keeps a long replay within range.
     if heap.base + Address(heap.size) == nextAddress { nextAddress = heap.base }
   }
 
   public func commit(_ pages: Extent) throws(DeviceError) {
     try failIfAsked(.commit)
+    guard !aliases(in: pages, mayAsk: true).contains(where: \.isInUse) else {
+      throw DeviceError("queued work still uses the address of a page that has moved")
+    }
+    for address in aliasable(pages) { aliasTable.clear(address) }
     mark(pages, committed: true)
   }
 
   public func decommit(_ pages: Extent) throws(DeviceError) {
     try failIfAsked(.decommit)
     expectIdle(pages, "pages decommitted in use")
+    for address in aliasable(pages) { aliasTable.clear(address) }
     mark(pages, committed: false)
   }
 
@@ -79,10 +86,23 @@ public final class VirtualDevice: Device {
     if shouldFail(.move) { return 0 }
     expect(source.heap.backing == target.heap.backing, "pages moved to another backing")
     expect(queue.streams(using: source).allSatisfy { $0 == busyOn }, "pages moved in use")
+    let isBlocked = aliases(in: target, mayAsk: true).contains {
+      $0.isInUse && $0.current &- source.start != $0.address - target.start
+    }
+    if isBlocked { return 0 }
+    for (from, to) in zip(aliasable(source), aliasable(target)) {
+      aliasTable.move(from, to: to, departure: busyOn.map(queue.position))
+    }
     queue.follow(source, to: target)
     mark(source, committed: false)
     mark(target, committed: true)
     return source.length
+  }
+
+  public func aliases(in gap: Extent, mayAsk: Bool) -> [Alias] {
+    aliasable(gap).compactMap { aliasTable.alias(at: $0, on: queue) }.map {
+      Alias(address: $0.address, current: $0.current, isInUse: $0.isInUse || !mayAsk)
+    }
   }
 
   public func recycle(_ pages: Extent) throws(DeviceError) {
@@ -140,6 +160,12 @@ public final class VirtualDevice: Device {
   public func submit(using address: Address, size: Int, on stream: Stream = 0) {
     guard traits.ordering != .immediate else { return }
     queue.submit(using: span(of: address, size: size), on: stream)
+  }
+
+  /// The pages' addresses, or none on a device without aliases.
+  private func aliasable(_ pages: Extent) -> StrideTo<Address> {
+    let length = traits.ordering == .streams ? pages.length : 0
+    return stride(from: pages.start, to: pages.start + Address(length), by: traits.pageSize)
   }
 
   private func mark(_ pages: Extent, committed: Bool) {

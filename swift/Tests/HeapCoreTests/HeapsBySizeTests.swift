@@ -87,7 +87,8 @@ import Testing
       return rig.stats.deviceCalls - before
     }
     let calls = try (0..<12).map { _ in try step() }
-    #expect(calls[1] > 0)
+    // On CUDA the pages are mapped at both addresses by then.
+    #expect((calls[1] > 0) == (like == .host))
     #expect(calls[6...].allSatisfy { $0 == 0 })
   }
 
