@@ -124,6 +124,38 @@ def test_pages_that_go_back_and_forth_are_mapped_once(heap, gpu):
     assert heap.stats()["peak_held"] == 108 * MIB
 
 
+@pytest.mark.parametrize(("count", "most_held"), [(1, 1.05), (8, 1.4)])
+def test_a_cache_that_grows_by_the_token_is_not_remapped_for_each(heap, gpu, count, most_held):
+    tensors = [heap.allocate(MIB // 4) for _ in range(count)]
+    mappings, requested = gpu.count("calls", "cuMemMap"), 0
+    for tokens in range(2, 512):
+        for index, old in enumerate(tensors):
+            tensors[index] = heap.allocate(tokens * MIB // 4)
+            heap.free(old)
+            requested += tokens * MIB // 4
+    assert (gpu.count("calls", "cuMemMap") - mappings) * 4 * MIB < requested / 20
+    assert heap.stats()["peak_held"] <= most_held * heap.stats()["peak_live"]
+
+
+def test_a_tensor_that_keeps_growing_behind_queued_work_keeps_its_contents(heap, gpu):
+    stream, size, piece = gpu.stream(), 17 * MIB, MIB // 2
+    tensor = heap.allocate(size, stream)
+    gpu.fill(tensor, size, 1, stream)
+    for step in range(48):
+        if step % 6 == 0:
+            gpu.wait()
+            gpu.stall(stream, 0.05)
+        scratch = heap.allocate(6 * MIB, stream)
+        gpu.fill(scratch, 6 * MIB, 2, stream)
+        heap.free(scratch)
+        longer = heap.allocate(size + piece, stream)
+        gpu.copy(longer, tensor, size, stream)
+        gpu.fill(longer + size, piece, 1, stream)
+        heap.free(tensor)
+        tensor, size = longer, size + piece
+    assert gpu.holds(tensor, size, 1)
+
+
 def test_the_hot_path_makes_no_driver_call(heap, gpu):
     sizes = [1, 4096, MIB, 3 * MIB, 20 * MIB]
     for _ in range(2):

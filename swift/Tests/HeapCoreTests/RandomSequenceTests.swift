@@ -20,7 +20,7 @@ private struct Driver {
 
   mutating func step() throws {
     switch random.below(100) {
-    case 0..<42: try allocate()
+    case 0..<42: try allocate(1 + random.below(1 << (4 + random.below(22))))
     case 42..<78: try end(deferring: random.below(8) == 0)
     case 78..<90: try use()
     case 90..<95: rig.device.queue.finish(leaving: random.below(4))
@@ -50,8 +50,15 @@ private struct Driver {
     #expect(rig.device.objectCount == 0)
   }
 
-  private mutating func allocate() throws {
-    let size = 1 + random.below(1 << (4 + random.below(22)))
+  /// Replaces any giant block with one of `size`, as a concatenation would.
+  mutating func regrow(to size: Int) throws {
+    let old = blocks.indices.filter { blocks[$0].size > 64.mebibytes && !blocks[$0].isDeferred }
+    try allocate(size)
+    peakLive = max(peakLive, rig.heap.peekStats().live)
+    for index in old.reversed() { try rig.heap.free(blocks.remove(at: index).address) }
+  }
+
+  private mutating func allocate(_ size: Int) throws {
     let (stream, pool) = (Stream(random.below(3)), Pool(random.below(12) == 0 ? 1 : 0))
     let address: Address
     do {
@@ -99,6 +106,22 @@ private struct Driver {
       for _ in 0..<400 { try driver.step() }
       try driver.finish()
     }
+  }
+
+  @Test(arguments: UInt64(0)..<4)
+  func agreeWithTheModelBesideAGrowingGiant(seed: UInt64) throws {
+    let rig = try Rig(.cuda)
+    var faults = Seeded(state: seed)
+    if seed % 2 == 1 { rig.device.shouldFail = { _ in faults.below(20) == 0 } }
+    var (driver, hadHeadroom) = (Driver(rig: rig, random: Seeded(state: seed)), false)
+    for step in 0..<300 {
+      try driver.regrow(to: 100.mebibytes + step * 200_000)
+      hadHeadroom = hadHeadroom || rig.heap.arenas.contains { $0.headroom.first != nil }
+      try driver.step()
+      try rig.change { $0.memoryLimit = nil }
+    }
+    #expect(hadHeadroom)
+    try driver.finish()
   }
 
   @Test(arguments: Like.allCases)

@@ -2,6 +2,8 @@
 struct Request {
   var requested: Int
   var size: Int
+  /// The addresses that it takes: its size, and any headroom.
+  var span: Int
   var isLarge: Bool
   var stream: Stream
   var pool: Pool
@@ -48,10 +50,10 @@ extension Allocator {
   @inline(__always)
   func makeRequest(_ size: Int, stream: Stream, pool: Pool) -> Request {
     let rounded = settings.policy.blockSize(for: size, alignment: traits.alignment)
+    // Rounding must not push a legal request past the maximum.
+    let blockSize = min(rounded, counters.maxBufferLength.roundedUp(to: traits.alignment))
     return Request(
-      requested: size,
-      // Rounding must not push a legal request past the maximum.
-      size: min(rounded, counters.maxBufferLength.roundedUp(to: traits.alignment)),
+      requested: size, size: blockSize, span: span(ofBlock: blockSize, pool: pool),
       isLarge: size > settings.policy.largestSmallBlock,
       stream: traits.ordering == .immediate ? 0 : stream, pool: pool)
   }
@@ -63,15 +65,15 @@ extension Allocator {
       reserveRecords()
     else { return nil }
     if traits.ordering == .bufferObjects { return cachedBuffer(for: request, in: arena) }
-    guard let free = arena.free.bestFit(request.size),
+    guard let free = arena.free.bestFit(request.span),
       free.heap.pages?.covers(offset: free.offset, size: request.size) ?? true
     else { return nil }
-    return claim(free, at: free.offset, size: request.size)
+    return claim(free, at: free.offset, for: request)
   }
 
   /// Makes sure that a new heap, a `claim` and a `handOut` have the records that they need.
   @inline(__always)
-  func reserveRecords() -> Bool { blockRecords.reserve(3) && addresses.reserve() }
+  func reserveRecords() -> Bool { blockRecords.reserve(4) && addresses.reserve() }
 
   @inline(__always)
   func claim(_ free: Ref<Block>, at offset: Int, size: Int) -> Ref<Block> {
@@ -81,10 +83,18 @@ extension Allocator {
     return block
   }
 
+  @inline(__always)
+  func claim(_ free: Ref<Block>, at offset: Int, for request: Request) -> Ref<Block> {
+    let block = claim(free, at: offset, size: request.size)
+    if request.span > request.size { keepHeadroom(after: block, span: request.span) }
+    return block
+  }
+
   /// Undoes `claim`.
   @inline(__always)
   func unclaim(_ block: Ref<Block>) {
     used &-= block.size
+    if let after = block.after, after.state == .headroom { releaseHeadroom(after) }
     block.arena.coalesce(block, records: &blockRecords)
   }
 

@@ -94,14 +94,14 @@ extension Allocator {
     let state: HeldRange.State =
       switch block.state {
       case .live, .slab, .parked: requested > 0 ? .live : .cached
-      case .free: block.awaitsStream ? .inFlight : .cached
+      case .free, .headroom: block.awaitsStream ? .inFlight : .cached
       case .parkedBusy, .deferred, .waiting, .quarantined: .inFlight
       }
     let lane = block.arena.lane
     return block.heap.heldRanges(in: block.offset..<block.end).map { bytes in
       HeldRange(
         heap: heapNumber, bytes: bytes, requested: requested,
-        address: block.state == .free ? block.heap.extent(bytes).start : block.address,
+        address: block.isUnused ? block.heap.extent(bytes).start : block.address,
         stream: traits.ordering == .immediate ? 0 : lane.stream, pool: lane.pool, state: state,
         isSpilled: block.arena.backing == .spill)
     }

@@ -17,10 +17,10 @@ extension Allocator {
     guard request.size <= room + counters.held - used else { return nil }
     let (free, offset) =
       traits.ordering == .streams
-      ? try steadySpot(for: request.size, in: arena)
-      : try cheapestSpot(for: request.size, in: arena)
+      ? try steadySpot(for: request.span, in: arena)
+      : try cheapestSpot(for: request.span, in: arena)
     // Claiming first keeps the block's own pages from counting as idle.
-    let block = claim(free, at: offset, size: request.size)
+    let block = claim(free, at: offset, for: request)
     do {
       if try commitPages(under: block, room: room) { return block }
     } catch {
@@ -37,7 +37,7 @@ extension Allocator {
     guard captureDepth == 0, wanted > 0 else { return [] }
     var runs: [IdleRun] = []
     for arena in arenas where arena.backing == backing && !arena.isPrivate && !arena.isInherited {
-      for block in arena.free.blocks(atLeast: traits.pageSize) {
+      for block in arena.unusedBlocks(atLeast: traits.pageSize) {
         let busyOn = block.awaitsStream ? arena.lane.stream : nil
         guard let pages = block.heap.pages, busyOn == nil || busyOn == stream else { continue }
         for bytes in pages.runs(committed: true, in: wholePages(in: block)) {
@@ -154,6 +154,7 @@ extension Allocator {
       counters.deviceCalls += 1
       let part = IdleRun(heap: donor.heap, bytes: rest.prefix(length), busyOn: donor.busyOn)
       let moved = move(part, under: block, at: gap.lowerBound)
+      noteRemapped(moved, under: block)
       rest = rest.dropFirst(moved)
       if moved < length { break }
     }

@@ -42,6 +42,7 @@ extension Allocator {
     guard bytes > 0 else { return }
     counters.purges += 1
     demand.forget(used: used)
+    churn = Churn()
     if recorder.isOn { record(.purge, bytes: bytes) }
   }
 }

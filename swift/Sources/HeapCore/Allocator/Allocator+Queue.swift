@@ -90,7 +90,7 @@ extension Allocator {
     for lane in lanes where lane.unpassedBytes > 0 && lane.stream != stream {
       var bytes = 0
       for arena in arenas where arena.lane == lane {
-        for block in arena.free.blocks() where block.awaitsStream {
+        for block in arena.unusedBlocks() where block.awaitsStream {
           bytes = block.heap.heldRanges(in: block.offset..<block.end).reduce(bytes) {
             $0 + $1.count
           }

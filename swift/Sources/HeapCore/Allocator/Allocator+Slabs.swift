@@ -22,7 +22,8 @@ extension Allocator {
     // Pool 0's small arena also has blocks of other alignments, so slabs have a lane to themselves.
     var attempt = Attempt(
       request: Request(
-        requested: sizeClass.slabSize, size: sizeClass.slabSize, isLarge: false,
+        requested: sizeClass.slabSize, size: sizeClass.slabSize, span: sizeClass.slabSize,
+        isLarge: false,
         stream: Self.slabStream, pool: 0))
     var block = cachedBlock(for: attempt.request, .resident)
     if block == nil {

@@ -51,8 +51,11 @@ extension Allocator {
     }
     audit.expect(matches(arena.free, [.free]), "the free index holds the free blocks")
     audit.expect(matches(arena.parked, [.parked, .parkedBusy]), "parked blocks are indexed")
+    audit.expect(
+      arena.headroom.map(\.pointer).sorted()
+        == blocks.filter { $0.state == .headroom }.map(\.pointer).sorted(), "headroom is listed")
     for heap in arena.heaps { check(heap, &audit) }
-    for block in blocks where block.state != .free { check(block, &audit) }
+    for block in blocks where !block.isUnused { check(block, &audit) }
   }
 
   private func check(_ heap: Ref<Heap>, _ audit: inout Audit) {
@@ -66,6 +69,8 @@ extension Allocator {
       audit.expect(block.before == before && block.heap == heap, "neighbours link both ways")
       audit.expect(block.offset % traits.alignment == 0, "blocks are aligned")
       audit.expect(block.state != .free || before?.state != .free, "free neighbours are merged")
+      audit.expect(
+        block.state != .headroom || before?.isUnused == false, "headroom follows a block in use")
       before = block
     }
     audit.expect(before?.end == heap.memory.size, "blocks tile their heap")
@@ -86,7 +91,7 @@ extension Allocator {
     case .live: audit.live += block.requested
     case .deferred, .parkedBusy, .waiting: audit.inFlight += block.requested
     case .quarantined: audit.quarantined += 1
-    case .free, .slab, .parked: break
+    case .free, .headroom, .slab, .parked: break
     }
     if block.state == .waiting { audit.waiting += 1 }
   }

@@ -21,10 +21,11 @@ public final class Allocator: @unchecked Sendable {
   var blockRecords = RecordPool<Block>()
   /// The live and deferred blocks, apart from those in slabs.
   var addresses = AddressTable()
-  /// The bytes of all blocks that are not free.
+  /// The bytes of all blocks but free ones and headroom.
   var used = 0
   var demand = Demand()
   var repetition = Repetition()
+  var churn = Churn()
 
   var flushCallback: (() -> FlushOutcome)?
   var otherStreams: [Address: [Stream]] = [:]

@@ -7,6 +7,7 @@ struct Arena: Linked {
   var isLarge: Bool
   var free: SizeIndex
   var parked: SizeIndex
+  var headroom = LinkedList<Block>()
   var heaps = LinkedList<Heap>()
   /// A sealed arena serves no more requests, and goes when its last heap does.
   var isSealed = false
@@ -17,6 +18,11 @@ struct Arena: Linked {
 extension Ref<Arena> {
   /// Whether its memory must stay where it is, even when idle.
   var isPrivate: Bool { self.lane.pool != 0 && !self.isSealed }
+
+  /// The blocks whose pages may go elsewhere. Free ones under `size` are left out.
+  func unusedBlocks(atLeast size: Int = 32) -> [Ref<Block>] {
+    Array(self.free.blocks(atLeast: size)) + self.headroom
+  }
 
   /// Takes `size` bytes at `offset` out of a free block, and returns them as a live one.
   @inline(__always)

@@ -4,6 +4,8 @@ struct Block: Linked {
     /// In its arena's `free` index.
     case free
     case live
+    /// Unused, and kept for the block before it to grow into. In its arena's `headroom` list.
+    case headroom
     /// Divided into small blocks by a shard.
     case slab
     /// Freed, and in its arena's `parked` index with its buffer object.
@@ -40,6 +42,9 @@ extension Ref<Block> {
   var end: Int { self.offset &+ self.size }
   var arena: Ref<Arena> { self.heap.arena }
   var extent: Extent { Extent(heap: self.heap.memory, offset: self.offset, length: self.size) }
+
+  /// Whether its pages may go elsewhere.
+  var isUnused: Bool { self.state == .free || self.state == .headroom }
 
   /// Whether its own stream may still be using a free block.
   var awaitsStream: Bool { self.epoch > arena.lane.passedEpoch }

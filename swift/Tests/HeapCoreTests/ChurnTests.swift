@@ -1,0 +1,94 @@
+import Testing
+
+@testable import HeapCore
+
+/// A program whose pages would never stop moving.
+struct ChurnTests {
+  /// Regrows tensors by a token at a time. Returns the share of the bytes that needed a page.
+  @discardableResult
+  private func generate(on rig: Rig, tensors count: Int = 8) throws -> Double {
+    let before = rig.stats
+    var tensors = try (0..<count).map { _ in try rig.allocate(256.kibibytes) }
+    for length in 2...200 {
+      for index in tensors.indices {
+        let longer = try rig.heap.allocate(UInt(length * 256.kibibytes))
+        try rig.heap.free(tensors[index])
+        tensors[index] = longer
+      }
+    }
+    for tensor in tensors { try rig.free(tensor) }
+    let committed = rig.stats.committed - before.committed
+    return Double(committed) / Double(rig.stats.allocatedBytes - before.allocatedBytes)
+  }
+
+  @Test func aGPUHoldsMoreRatherThanRemapForEver() throws {
+    let rig = try Rig(.cuda)
+    #expect(try generate(on: rig) < 0.1)
+    #expect(rig.stats.peakHeld <= rig.stats.peakLive / 5 * 7)
+  }
+
+  @Test func aGiantGetsAddressesToGrowIntoAndNoMoreMemory() throws {
+    let rig = try Rig(.cuda)
+    #expect(try generate(on: rig, tensors: 1) < 0.1)
+    #expect(rig.stats.peakHeld <= rig.stats.peakLive + 4.mebibytes)
+  }
+
+  @Test func pagesUnderHeadroomStillServeOthers() throws {
+    let rig = try Rig(.cuda)
+    try generate(on: rig, tensors: 1)
+    let held = rig.stats.held
+    try rig.cache(64.mebibytes)
+    let giant = try rig.allocate(34.mebibytes)
+    #expect(rig.heap.addresses[giant]?.after?.state == .headroom)
+    try rig.allocate(held - 38.mebibytes)
+    #expect(rig.stats.held <= held + 2.mebibytes)
+    rig.heap.emptyCache()
+    #expect(rig.stats.held == rig.stats.live)
+  }
+
+  @Test func onlyASteadyRiseCountsAsGrowth() {
+    var (random, varying, rising) = (Seeded(state: 0), Churn(), Churn())
+    for step in 0..<2000 {
+      varying.note(remapped: 1, underGiant: (64 + random.below(448)).mebibytes, atClock: 0)
+      if step < 18 {
+        rising.note(remapped: 1, underGiant: (100 + step).mebibytes << (step % 2), atClock: 0)
+      }
+    }
+    #expect(rising.hasGrowingGiant && !varying.hasGrowingGiant)
+  }
+
+  @Test func theHostStaysLeanAsItsMovesAreCheap() throws {
+    let rig = try Rig(.host)
+    try generate(on: rig)
+    #expect(rig.stats.peakHeld <= rig.stats.peakLive / 100 * 103)
+  }
+
+  @Test func theLimitComesFirst() throws {
+    let rig = try Rig(.cuda, limit: 460.mebibytes) { $0.permitExceedingSystemRAM = false }
+    try generate(on: rig)
+    #expect(rig.stats.peakHeld <= 460.mebibytes)
+  }
+
+  @Test func aPurgeTakesTheSlackAway() throws {
+    let rig = try Rig(.cuda)
+    try generate(on: rig)
+    rig.heap.emptyCache()
+    let first = try rig.allocate(64.mebibytes)
+    try rig.allocate(64.mebibytes)
+    try rig.free(first)
+    try rig.allocate(96.mebibytes)
+    #expect(rig.stats.held == 160.mebibytes)
+  }
+
+  @Test func workWearsTheBacklogDown() {
+    var churn = Churn()
+    churn.note(remapped: 100, atClock: 0)
+    #expect(churn.slack(over: 100, atClock: 0) == 0)
+    churn.note(remapped: 80, atClock: 0)
+    #expect(churn.slack(over: 100, atClock: 0) == 20)
+    #expect(churn.slack(over: 100, atClock: 40 * 512) == 10)
+    #expect(churn.slack(over: 100, atClock: 1000 * 512) == 0)
+    churn.note(remapped: 1000, atClock: 0)
+    #expect(churn.slack(over: 100, atClock: 0) == 50)
+  }
+}
