@@ -13,7 +13,7 @@ from metalheap._bench.tables import format_mebibytes, format_seconds, markdown_t
 from metalheap._output import write_whole
 from metalheap._torch.cuda import build
 
-MODELS = ("bert", "gpt2", "llama", "resnet")
+MODELS = ("bert", "gpt2", "llama", "resnet", "decoding", "vit", "lstm")
 WARM_UP = 12
 MEMORY_STEPS = 40
 
