@@ -46,6 +46,17 @@ struct ChurnTests {
     #expect(rig.stats.held == rig.stats.live)
   }
 
+  @Test func wholeHeapsGetNoHeadroom() throws {
+    let rig = try Rig(.cuda)
+    try generate(on: rig, tensors: 1)
+    try rig.allocate(rig.stats.held)  // Leaves nothing to purge.
+    try rig.change { $0.policy = .mps }
+    try rig.cache(600.mebibytes)
+    let held = rig.stats.held
+    try rig.cache(600.mebibytes)
+    #expect(rig.stats.held == held)
+  }
+
   @Test func onlyASteadyRiseCountsAsGrowth() {
     var (random, varying, rising) = (Seeded(state: 0), Churn(), Churn())
     for step in 0..<2000 {

@@ -19,6 +19,7 @@ extension Allocator {
     setWatermarks()
     updateBypass()
     if policyChanged {
+      churn = Churn()
       for arena in arenas where !arena.isPrivate { seal(arena) }
       reclaimFinishedWork()
       purge()

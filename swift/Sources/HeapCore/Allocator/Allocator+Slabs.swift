@@ -23,8 +23,7 @@ extension Allocator {
     var attempt = Attempt(
       request: Request(
         requested: sizeClass.slabSize, size: sizeClass.slabSize, span: sizeClass.slabSize,
-        isLarge: false,
-        stream: Self.slabStream, pool: 0))
+        isLarge: false, stream: Self.slabStream, pool: 0))
     var block = cachedBlock(for: attempt.request, .resident)
     if block == nil {
       refreshLimit()
