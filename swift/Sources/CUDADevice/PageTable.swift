@@ -69,9 +69,8 @@ struct PageTable {
 
   /// The same for a heap, which is mostly empty, and is left with no alias either.
   mutating func clear(_ heap: DeviceHeap) {
-    let range = heap.base..<heap.base + Address(heap.size)
-    for address in pages.keys.filter(range.contains) { releasePage(at: address) }
-    for address in vacated.keys.filter(range.contains) { unmapAlias(at: address) }
+    for address in pages.keys.filter(heap.holds) { releasePage(at: address) }
+    for address in vacated.keys.filter(heap.holds) { unmapAlias(at: address) }
   }
 
   /// Moves all of the pages, or none.

@@ -25,7 +25,7 @@ struct AnonymousMemory {
 
   mutating func release(_ heap: DeviceHeap) {
     system.unmap(heap.base, heap.size)
-    untouched = untouched.filter { $0 &- heap.base >= heap.size }
+    untouched = untouched.filter { !heap.holds($0) }
   }
 
   mutating func commit(_ pages: Extent) throws(DeviceError) {

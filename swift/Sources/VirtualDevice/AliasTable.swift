@@ -26,14 +26,14 @@ struct AliasTable {
   }
 
   mutating func clear(_ heap: DeviceHeap) {
-    for address in Array(moved.keys) + vacated.keys where address &- heap.base < heap.size {
+    for address in Array(moved.keys) + vacated.keys where heap.holds(address) {
       clear(address)
     }
   }
 
-  func alias(at address: Address, on queue: ScriptedQueue) -> Alias? {
+  func alias(at address: Address, on queue: ScriptedQueue, mayAsk: Bool) -> Alias? {
     guard let (page, departure) = vacated[address], let current = page.address else { return nil }
     let isUnused = departure.map(queue.hasPassed) ?? true
-    return Alias(address: address, current: current, isInUse: !isUnused)
+    return Alias(address: address, current: current, isInUse: !mayAsk || !isUnused)
   }
 }

@@ -69,15 +69,13 @@ public final class VirtualDevice: Device {
     guard !aliases(in: pages, mayAsk: true).contains(where: \.isInUse) else {
       throw DeviceError("queued work still uses the address of a page that has moved")
     }
-    for address in aliasable(pages) { aliasTable.clear(address) }
-    mark(pages, committed: true)
+    replace(pages, committed: true)
   }
 
   public func decommit(_ pages: Extent) throws(DeviceError) {
     try failIfAsked(.decommit)
     expectIdle(pages, "pages decommitted in use")
-    for address in aliasable(pages) { aliasTable.clear(address) }
-    mark(pages, committed: false)
+    replace(pages, committed: false)
   }
 
   public func move(_ source: Extent, to target: Extent, busyOn: Stream?) -> Int {
@@ -100,15 +98,13 @@ public final class VirtualDevice: Device {
   }
 
   public func aliases(in gap: Extent, mayAsk: Bool) -> [Alias] {
-    aliasable(gap).compactMap { aliasTable.alias(at: $0, on: queue) }.map {
-      Alias(address: $0.address, current: $0.current, isInUse: $0.isInUse || !mayAsk)
-    }
+    aliasable(gap).compactMap { aliasTable.alias(at: $0, on: queue, mayAsk: mayAsk) }
   }
 
   public func recycle(_ pages: Extent) throws(DeviceError) {
     guard shouldFail(.recycle) else { return }
     guard queue.streams(using: pages).isEmpty else { return }
-    mark(pages, committed: false)
+    replace(pages, committed: false)
     throw DeviceError("recycle was made to fail")
   }
 
@@ -166,6 +162,12 @@ public final class VirtualDevice: Device {
   private func aliasable(_ pages: Extent) -> StrideTo<Address> {
     let length = traits.ordering == .streams ? pages.length : 0
     return stride(from: pages.start, to: pages.start + Address(length), by: traits.pageSize)
+  }
+
+  /// Unlike a move, this ends whatever was mapped there.
+  private func replace(_ pages: Extent, committed: Bool) {
+    for address in aliasable(pages) { aliasTable.clear(address) }
+    mark(pages, committed: committed)
   }
 
   private func mark(_ pages: Extent, committed: Bool) {

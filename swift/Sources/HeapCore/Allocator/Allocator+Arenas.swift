@@ -21,7 +21,7 @@ extension Allocator {
     let request = makeRequest(Int(size), stream: stream, pool: pool)
     let heaps = arenas.filter { $0.isPrivate && $0.lane.pool == pool }.flatMap(\.heaps)
     guard size > 0, traits.ordering != .bufferObjects, address % UInt(traits.alignment) == 0,
-      let heap = heaps.first(where: { address &- $0.memory.base < $0.memory.size }),
+      let heap = heaps.first(where: { $0.memory.holds(address) }),
       heap.arena.lane.stream == request.stream,
       case let offset = Int(address - heap.memory.base),
       let free = heap.blocks.first(where: { $0.end > offset }),

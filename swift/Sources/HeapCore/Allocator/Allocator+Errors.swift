@@ -67,7 +67,7 @@ extension Allocator {
       if traits.ordering == .bufferObjects {
         return arena.parked.blocks().contains { $0.address == address }
       }
-      return arena.heaps.contains { address &- $0.memory.base < $0.memory.size }
+      return arena.heaps.contains { $0.memory.holds(address) }
     }
   }
 }

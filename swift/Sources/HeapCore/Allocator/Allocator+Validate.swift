@@ -45,15 +45,14 @@ extension Allocator {
         != (arena.lane.pointer.pointee[isLarge: arena.isLarge, arena.backing] == arena),
       "an arena is sealed or in its lane")
     let blocks = arena.heaps.flatMap(\.blocks)
-    let matches = { (index: SizeIndex, states: [Block.State]) in
-      index.blocks().map(\.pointer).sorted()
+    func matches(_ listed: some Sequence<Ref<Block>>, _ states: [Block.State]) -> Bool {
+      listed.map(\.pointer).sorted()
         == blocks.filter { states.contains($0.state) }.map(\.pointer).sorted()
     }
-    audit.expect(matches(arena.free, [.free]), "the free index holds the free blocks")
-    audit.expect(matches(arena.parked, [.parked, .parkedBusy]), "parked blocks are indexed")
+    audit.expect(matches(arena.free.blocks(), [.free]), "the free index holds the free blocks")
     audit.expect(
-      arena.headroom.map(\.pointer).sorted()
-        == blocks.filter { $0.state == .headroom }.map(\.pointer).sorted(), "headroom is listed")
+      matches(arena.parked.blocks(), [.parked, .parkedBusy]), "parked blocks are indexed")
+    audit.expect(matches(arena.headroom, [.headroom]), "headroom is listed")
     for heap in arena.heaps { check(heap, &audit) }
     for block in blocks where !block.isUnused { check(block, &audit) }
   }

@@ -23,6 +23,8 @@ public struct DeviceHeap: Sendable {
     self.size = size
     self.backing = backing
   }
+
+  public func holds(_ address: Address) -> Bool { address &- base < size }
 }
 
 /// A range of bytes in a heap.
