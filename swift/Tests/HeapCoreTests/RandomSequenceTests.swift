@@ -18,6 +18,8 @@ private struct Driver {
   var blocks: [Held] = []
   var peakLive = 0
 
+  private var live: Int { blocks.filter { !$0.isDeferred }.reduce(0) { $0 + $1.size } }
+
   mutating func step() throws {
     switch random.below(100) {
     case 0..<42: try allocate(1 + random.below(1 << (4 + random.below(22))))
@@ -31,8 +33,6 @@ private struct Driver {
       let limit = (8 + random.below(120)).mebibytes
       try rig.change { $0.memoryLimit = limit }
     }
-    let live = blocks.filter { !$0.isDeferred }.reduce(0) { $0 + $1.size }
-    peakLive = max(peakLive, live)
     let stats = rig.heap.peekStats()
     #expect(stats.live == live && stats.peakLive == peakLive && stats.cached >= 0)
     rig.check()
@@ -54,7 +54,6 @@ private struct Driver {
   mutating func regrow(to size: Int) throws {
     let old = blocks.indices.filter { blocks[$0].size > 64.mebibytes && !blocks[$0].isDeferred }
     try allocate(size)
-    peakLive = max(peakLive, rig.heap.peekStats().live)
     for index in old.reversed() { try rig.heap.free(blocks.remove(at: index).address) }
   }
 
@@ -72,6 +71,7 @@ private struct Driver {
     #expect(!blocks.contains { $0.span.overlaps(span) })
     #expect(rig.device.queue.streams(using: span).allSatisfy { $0 == stream })
     blocks.append(Held(address: address, size: size, stream: stream, span: span))
+    peakLive = max(peakLive, live)
   }
 
   private mutating func end(deferring: Bool) throws {
