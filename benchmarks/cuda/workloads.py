@@ -67,11 +67,11 @@ def gpt2(shapes: random.Random) -> Step:
     with torch.device("cuda"):
         model = GPT2LMHeadModel(GPT2Config(use_cache=False))
 
-    def batch() -> dict[str, torch.Tensor]:
+    def forward() -> Any:
         tokens = _integers(50000, 8, shapes.randint(128, 1024))
-        return {"input_ids": tokens, "labels": tokens}
+        return model(tokens, labels=tokens).loss
 
-    return _training(model, lambda: model(**batch()).loss)
+    return _training(model, forward)
 
 
 def _llama(layers: int) -> Any:
@@ -128,12 +128,12 @@ def resnet(shapes: random.Random) -> Step:
     with torch.device("cuda"):
         model = ResNetForImageClassification(config)
 
-    def batch() -> dict[str, torch.Tensor]:
+    def forward() -> Any:
         side = shapes.randrange(160, 257, 32)
         images = torch.randn(128, 3, side, side, device="cuda")
-        return {"pixel_values": images, "labels": _integers(1000, 128)}
+        return model(images, labels=_integers(1000, 128)).loss
 
-    return _training(model, lambda: model(**batch()).loss)
+    return _training(model, forward)
 
 
 def vit(shapes: random.Random) -> Step:
