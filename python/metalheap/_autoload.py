@@ -7,7 +7,11 @@ SWITCH = "METALHEAP"
 
 
 def autoload() -> None:
-    if os.environ.get(SWITCH, "").strip():
+    if not os.environ.get(SWITCH, "").strip():
+        return
+    from metalheap._settings import is_switched_on
+
+    if is_switched_on(SWITCH):
         from metalheap._from_environment import start
 
         start()

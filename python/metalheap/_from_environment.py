@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from metalheap._autoload import SWITCH
 from metalheap._errors import InstallError
 from metalheap._install import heap_for, install, installed_heaps
 from metalheap._native import Heap
@@ -26,8 +25,6 @@ _TAKEN_RANK = "_METALHEAP_TAKEN_RANK"
 
 
 def start() -> None:
-    if not is_switched_on(SWITCH):
-        return
     is_launched = MAIN_PROCESS in os.environ
     with _explaining_errors(is_launched):
         sums_up, device = is_switched_on(SUMMARY), default_device()
