@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 from metalheap._torch.compiler import PACKAGE
 
@@ -28,6 +30,26 @@ def run_python(code, *arguments, env=None, check=True, timeout=240):
     if check:
         assert result.returncode == 0, f"exit {result.returncode}\n{result.stdout}{result.stderr}"
     return result
+
+
+def run_pytest(*arguments, at_least, env=None):
+    """Runs tests in a pytest of their own. That many must pass, and none may be skipped."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.xml")
+        options = ["-q", "-pno:cacheprovider", f"--basetemp={folder}/tmp", f"--junitxml={report}"]
+        result = subprocess.run(
+            [sys.executable, "-m", "pytest", *options, *map(str, arguments)],
+            cwd=ROOT,
+            env={**os.environ, **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert result.returncode == 0, f"exit {result.returncode}\n{result.stdout}"
+        counts = ElementTree.parse(report).find("testsuite").attrib
+    ran, skipped = int(counts["tests"]), int(counts["skipped"])
+    assert skipped == 0, f"{skipped} skipped\n{result.stdout}"
+    assert ran >= at_least, f"only {ran} of {at_least} ran\n{result.stdout}"
 
 
 def build_c_program(source, folder):

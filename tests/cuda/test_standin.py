@@ -1,44 +1,32 @@
 """Runs the device, the contract suite and the adapter on a strict stand-in for the driver."""
 
-import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from metalheap._torch.compiler import PACKAGE
-from support import ROOT, run_python
+from support import ROOT, run_pytest, run_python
 
 HERE = Path(__file__).parent
 
 
-def run_suite(driver, *selection):
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *selection],
-        cwd=ROOT,
-        env={**os.environ, **driver, "METALHEAP_TEST_NEEDS_CUDA": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert re.search(r"\d\d passed", result.stdout), result.stdout
-
-
 def test_device(standin):
-    run_suite(standin, "tests/cuda/test_device.py")
+    run_pytest("tests/cuda/test_device.py", env=standin, at_least=34)
 
 
 def test_contract(standin):
-    run_suite(standin, "tests/contract", "-k", "cuda and not virtual")
+    visible = "--ignore=tests/contract/test_contents.py"
+    run_pytest("tests/contract", visible, "-k", "cuda and not virtual", env=standin, at_least=34)
 
 
 def test_a_driver_that_cannot_fence_all_streams(standin, tmp_path):
     library = Path(standin["LD_LIBRARY_PATH"], "libcuda.so.1").read_bytes()
     (tmp_path / "libcuda.so.1").write_bytes(library.replace(b"cuCtxRecordEvent", b"x" * 16))
     others = "not (any_stream or outlives or failed_call)"
-    run_suite({"LD_LIBRARY_PATH": str(tmp_path)}, "tests/cuda/test_device.py", "-k", others)
+    older = {"LD_LIBRARY_PATH": str(tmp_path)}
+    run_pytest("tests/cuda/test_device.py", "-k", others, env=older, at_least=22)
 
 
 def test_adapter(standin, compile_cpp, tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import ROOT, run_pytest
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the Metal stand-in is for Linux"),
@@ -37,12 +37,6 @@ def call(*command, env=None):
     )
     assert result.returncode == 0, result.stdout
     return result.stdout
-
-
-def run_tests(*arguments, env):
-    output = call(sys.executable, "-m", "pytest", "-q", *arguments, env=env)
-    print(output)
-    return output.splitlines()[-1]
 
 
 @pytest.fixture(scope="module")
@@ -83,16 +77,13 @@ def mps(metal):
 
 @pytest.mark.parametrize("gpu", ["Apple M1", "Apple Paravirtual device"])
 def test_the_contract_suite_passes(metal, gpu):
-    summary = run_tests(
-        "tests/contract", "-k", "metal and not virtual", env={**metal, "METAL_STAND_IN_NAME": gpu}
-    )
-    assert "passed" in summary
+    named = {**metal, "METAL_STAND_IN_NAME": gpu}
+    run_pytest("tests/contract", "-k", "metal and not virtual", env=named, at_least=42)
 
 
 def test_paging_past_ram_scaled_down(metal):
     small_mac = {**metal, "METAL_STAND_IN_RAM": str(256 << 20)}
-    summary = run_tests("tests/metal/test_paging.py", "-m", "beyond_ram", env=small_mac)
-    assert summary.startswith("2 passed in")
+    run_pytest("tests/metal/test_paging.py", "-m", "beyond_ram", env=small_mac, at_least=2)
 
 
 def test_the_doctor_skips_torch_where_it_lacks_the_device(metal):
@@ -102,6 +93,4 @@ def test_the_doctor_skips_torch_where_it_lacks_the_device(metal):
 
 def test_the_adapter_passes(mps):
     files = ["test_device.py", "test_mps.py", "test_mps_interface.py", "test_mps_swap.py"]
-    summary = run_tests(*(f"tests/metal/{file}" for file in files), env=mps)
-    assert "passed" in summary
-    assert "skipped" not in summary
+    run_pytest(*(f"tests/metal/{file}" for file in files), env=mps, at_least=44)
