@@ -4,6 +4,8 @@ import argparse
 import collections
 import textwrap
 
+from tabulate import tabulate
+
 from metalheap._device_names import core_name
 from metalheap._doctor.machine import describe_machine
 from metalheap._doctor.runner import run_checks
@@ -28,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     timeout = min(parse_seconds(args.timeout, "--timeout"), 1e6)
-    for name, value in describe_machine().items():
-        print(f"{name:<10} {value}")
+    print(tabulate(describe_machine().items(), tablefmt="plain", disable_numparse=True))
     verdicts: collections.Counter[str] = collections.Counter()
     for device in args.device or DEVICES:
         try:
@@ -40,9 +41,8 @@ def run(args: argparse.Namespace) -> int:
             continue
         size, limit = stats["device_size"] / 2**30, stats["limit"] / 2**30
         print(f"\n{device}: {size:.1f} GiB, of which {limit:.1f} GiB can be used now", flush=True)
-        for result in run_checks(device, timeout):
-            detail = textwrap.indent(result.detail, " " * 23).lstrip()
-            print(f"  {result.verdict:<5} {result.name:<14} {detail}")
-            verdicts[result.verdict] += 1
+        rows = [(each.verdict, each.name, each.detail) for each in run_checks(device, timeout)]
+        print(textwrap.indent(tabulate(rows, tablefmt="plain", disable_numparse=True), "  "))
+        verdicts.update(verdict for verdict, _, _ in rows)
     print(f"\n{verdicts['ok']} passed, {verdicts['FAIL']} failed, {verdicts['skip']} skipped.")
     return 1 if verdicts["FAIL"] else 0

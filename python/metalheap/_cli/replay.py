@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import json
 
+from tabulate import tabulate
+
 from metalheap._cli.trace_options import add_trace_options, chosen_trace, print_notes
 from metalheap._sizes import format_size
 from metalheap._traces.events import Trace
@@ -59,4 +61,4 @@ def _as_text(trace: Trace, setup: Setup, result: Result) -> str:
         )
     if setup.check:
         rows["overlap"] = "none"
-    return "\n".join(f"{name:<17}{value}" for name, value in rows.items())
+    return tabulate(rows.items(), tablefmt="plain", disable_numparse=True)
