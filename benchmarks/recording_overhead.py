@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 import metalheap
+from metalheap._bench.formatting import markdown_table
 
 
 def training(model: nn.Module, shapes: list[tuple[int, ...]]) -> Callable[[], None]:
@@ -37,7 +38,7 @@ def timed(train: Callable[[], None], trace: Path | None) -> tuple[float, float]:
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def compare(name: str, train: Callable[[], None], trace: Path, rounds: int) -> None:
+def compare(train: Callable[[], None], trace: Path, rounds: int) -> list[str]:
     train()
     before = metalheap.stats().allocations
     rate = 1 / timed(train, None)[0] * (metalheap.stats().allocations - before)
@@ -46,10 +47,8 @@ def compare(name: str, train: Callable[[], None], trace: Path, rounds: int) -> N
         order = (trace, None) if number % 2 else (None, trace)
         times = {target: timed(train, target) for target in order}
         pairs.append((times[trace], times[None]))
-    print(f"{name}: {rate:,.0f} allocations a second")
-    for index, clock in enumerate(("wall", "CPU")):
-        low, median, high = statistics.quantiles(on[index] / off[index] for on, off in pairs)
-        print(f"  {clock} time, recorded over not: {median:.3f} (quartiles {low:.3f}, {high:.3f})")
+    ratios = (statistics.quantiles(on[clock] / off[clock] for on, off in pairs) for clock in (0, 1))
+    return [f"{rate:,.0f}", *("{1:.3f} ({0:.3f} to {2:.3f})".format(*each) for each in ratios)]
 
 
 def main() -> None:
@@ -68,9 +67,11 @@ def main() -> None:
         "transformer": training(encoder, [(8, length, 256) for length in (48, 96, 64, 128)]),
         "tiny MLP": training(tiny, [(16, 32)] * 1000),
     }
+    rows = [["Training loop", "Allocations a second", "Wall time", "CPU time"]]
     with tempfile.TemporaryDirectory() as folder:
         for name, train in workloads.items():
-            compare(name, train, Path(folder, "run.csv.gz"), args.rounds)
+            rows.append([name, *compare(train, Path(folder, "run.csv.gz"), args.rounds)])
+    print(f"Time recorded over not, as the median and quartiles:\n\n{markdown_table(rows)}")
 
 
 if __name__ == "__main__":

@@ -6,12 +6,15 @@ Each figure is for the whole command, start-up included, on a gzipped trace of r
 
 import argparse
 import gzip
-import os
 import random
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from metalheap._bench.formatting import format_mebibytes, format_seconds, markdown_table
+from metalheap._bench.peers import METALHEAP, PEERS
+from metalheap._bench.process import Process, ready
 
 LIVE_BLOCKS = 2000
 
@@ -28,23 +31,20 @@ def write_trace(path: Path, events: int) -> None:
             live.append(block)
 
 
-def measure(*arguments: str) -> tuple[float, float, float]:
-    """Runs the command line, and returns its wall and CPU seconds and its peak resident MiB."""
-    command = [sys.executable, "-m", "metalheap", *arguments]
-    silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+def measure(events: int, *arguments: str) -> list[str]:
     start = time.perf_counter()
-    process = os.posix_spawn(sys.executable, command, os.environ, file_actions=silence)
-    _, status, usage = os.wait4(process, 0)
-    if status != 0:
-        sys.exit(f"metalheap {arguments[0]} failed")
-    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak
+    with ready([Process(PEERS[METALHEAP])]) as (process,):
+        if process.ask("metalheap._cli:main", argv=arguments):
+            sys.exit(f"metalheap {arguments[0]} failed")
+        wall, cpu = time.perf_counter() - start, process.ask("time:process_time")
+        _, peak = process.ask("metalheap._bench.kernel:resident_bytes")
+    return [*map(format_seconds, (wall, cpu)), f"{events / wall:,.0f}", format_mebibytes(peak)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[10**6, 10**7])
-    print(f"{'command':<22}{'events':>12}{'wall s':>9}{'CPU s':>9}{'events/s':>12}{'MiB':>7}")
+    rows = [["Command", "Events", "Wall time", "CPU time", "Events a second", "Peak MiB"]]
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.csv.gz")
         commands = {
@@ -55,9 +55,8 @@ def main() -> None:
         for events in parser.parse_args().events:
             write_trace(trace, events)
             for name, arguments in commands.items():
-                wall, cpu, peak = measure(*arguments, str(trace))
-                figures = f"{wall:>9.2f}{cpu:>9.2f}{events / wall:>12,.0f}{peak:>7.0f}"
-                print(f"{name:<22}{events:>12,}{figures}", flush=True)
+                rows.append([name, f"{events:,}", *measure(events, *arguments, str(trace))])
+    print(markdown_table(rows))
 
 
 if __name__ == "__main__":

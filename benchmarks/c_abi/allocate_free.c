@@ -133,5 +133,6 @@ int main(int argc, char** argv) {
            1 << shift % 10, units[shift / 10], condition,
            measure((size_t)1 << shift, thread_count));
   }
+  puts("answer null");
   return 0;
 }

@@ -1,0 +1,1 @@
+"""metalheap beside torch's CUDA allocators: `python -m benchmarks.cuda`."""

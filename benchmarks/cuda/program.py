@@ -1,11 +1,9 @@
-"""One allocator in one fresh process, which does as its standard input says, a line at a time."""
+"""What the CUDA benchmark calls in each of its processes, as methods of PROGRAM."""
 
 import gc
 import hashlib
-import json
 import os
 import random
-import sys
 import time
 from typing import Any
 
@@ -22,30 +20,31 @@ class Program:
         self._results: list[float] = []
         self._most_used = 0
 
-    def install(self, **settings: Any) -> Figures:
-        metalheap.install("cuda", **settings)
-        return {}
+    def card(self) -> Figures:
+        return {"name": torch.cuda.get_device_name(), "free": torch.cuda.mem_get_info()[0]}
 
-    def cap(self, limit: int) -> Figures:
+    def pin(self) -> None:
+        """Steps that wait for Python vary with the cores that they land on."""
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-4:])
+
+    def cap(self, limit: int) -> None:
         torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
-        return {}
 
-    def build(self, workload: str, is_deterministic: bool) -> Figures:
+    def build(self, workload: str, is_deterministic: bool) -> None:
         if is_deterministic:
             os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
         torch.use_deterministic_algorithms(is_deterministic)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.manual_seed(0)
         self._step = WORKLOADS[workload](random.Random(0))
-        return {}
 
-    def step(self) -> Figures:
+    def step(self) -> float:
         start = time.perf_counter()
         self._results.append(self._step().item())
         torch.cuda.synchronize()
         seconds = time.perf_counter() - start
         self._most_used = max(self._most_used, _used_by_driver())
-        return {"seconds": seconds}
+        return seconds
 
     def finish(self) -> Figures:
         stats = torch.cuda.memory_stats()
@@ -85,13 +84,4 @@ def _used_by_driver() -> int:
     return total - free
 
 
-if __name__ == "__main__":
-    program = Program()
-    print("{}", flush=True)
-    for line in sys.stdin:
-        method, arguments = json.loads(line)
-        try:
-            answer = getattr(program, method)(**arguments)
-        except torch.OutOfMemoryError:
-            answer = {"ran_out": True}
-        print(json.dumps(answer), flush=True)
+PROGRAM = Program()

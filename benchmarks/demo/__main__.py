@@ -8,10 +8,11 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from metalheap._bench import machine
-from metalheap._bench.peers import METALHEAP, STOCK
+from metalheap._bench.formatting import format_mebibytes, format_seconds, markdown_table
+from metalheap._bench.peers import METALHEAP, PEERS, STOCK
+from metalheap._bench.process import Process, WorkloadFailedError, ready
 from metalheap._bench.results import Measurement
-from metalheap._bench.runner import Workload, WorkloadFailedError, measure, python_workload
-from metalheap._bench.tables import format_mebibytes, format_seconds, markdown_table
+from metalheap._bench.runner import Workload, measure, python_workload
 
 # The share of the fine-tune's memory that the cap of act two leaves it.
 SHARE_UNDER_CAP = 0.6
@@ -33,9 +34,10 @@ def find_weights(model: str) -> str | None:
     return None
 
 
-def fine_tune(workload: Workload, peer: str) -> Measurement:
-    (result,) = measure(workload, peer, lambda text: print(f"  {peer:9} {text}", flush=True))
-    return result
+def fine_tune(workload: Workload, peer: str, *launcher: str) -> Measurement:
+    with ready([Process(PEERS[peer], workload.modules, launcher)]) as (process,):
+        process.on_progress = lambda text: print(f"  {peer:9} {text}", flush=True)
+        return measure(workload, process)[0]
 
 
 def show(runs: dict[str, Measurement]) -> None:
@@ -66,14 +68,14 @@ def act_two(workload: Workload, stock: Measurement, ours: Measurement) -> bool:
     needed = min(run.peak_bytes or 0 for run in (stock, ours))
     cap = int(ours.notes["data_at_start"] + SHARE_UNDER_CAP * needed)
     limit = f"ulimit -d {cap >> 10}"
-    capped = Workload(workload.name, ("sh", "-c", f'{limit} && exec "$@"', "sh", *workload.command))
+    capped = ("sh", "-c", f'{limit} && exec "$@"', "sh")
     print(f"\nAct two: the same under a cap of {format_mebibytes(cap)} MiB ({limit}).", flush=True)
     try:
-        fine_tune(capped, STOCK)
+        fine_tune(workload, STOCK, *capped)
         print("  stock finished, so the cap was not tight enough to show anything.")
     except WorkloadFailedError as error:
         print(f"  stock died: {error}", flush=True)
-    paged = fine_tune(capped, METALHEAP)
+    paged = fine_tune(workload, METALHEAP, *capped)
     show({"stock, no cap": stock, "metalheap, capped": paged})
     print("The peak includes the spill file's pages, which the kernel keeps while it has room.")
     return has_same_losses(paged, stock)

@@ -1,6 +1,5 @@
 """Writes and verifies 1.25 times physical RAM, beside a plain file on the same disk."""
 
-import os
 import tempfile
 import time
 
@@ -9,6 +8,8 @@ from numpy.typing import NDArray
 
 import metalheap
 from benchmarks.paging.eviction import evict
+from metalheap._bench import machine
+from metalheap._bench.formatting import markdown_table
 from metalheap._sizes import format_size
 
 RAMP = numpy.arange(4 << 20)
@@ -58,7 +59,7 @@ def through_a_file(folder: str, count: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    ram = machine.ram()
     count = ram * 5 // 4 // RAMP.nbytes + 1
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         spilled, *paged = through_metalheap(folder, count)
@@ -68,8 +69,9 @@ def main() -> None:
         f"Verified {format_size(count * RAMP.nbytes)} with {format_size(ram)} of RAM. "
         f"{format_size(size)} of it spilled, and only that is timed.\n"
     )
-    print("| | metalheap | Plain file | Share |\n|---|---|---|---|")
-    rows = zip(("Write", "Read", "Both"), (*paged, sum(paged)), (*plain, sum(plain)), strict=True)
-    for name, ours, theirs in rows:
-        rates = " | ".join(f"{format_size(size / seconds)}/s" for seconds in (ours, theirs))
-        print(f"| {name} | {rates} | {theirs / ours:.0%} |")
+    rows = [["", "metalheap", "Plain file", "Share"]]
+    times = zip(("Write", "Read", "Both"), (*paged, sum(paged)), (*plain, sum(plain)), strict=True)
+    for name, ours, theirs in times:
+        rates = (f"{format_size(size / seconds)}/s" for seconds in (ours, theirs))
+        rows.append([name, *rates, f"{theirs / ours:.0%}"])
+    print(markdown_table(rows))

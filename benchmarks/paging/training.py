@@ -1,30 +1,22 @@
 """A training step that needs 1.5 times the limit, beside the same step with no limit."""
 
-import multiprocessing
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from typing import Any
 
 import metalheap
 from benchmarks.paging.eviction import evict
+from metalheap._bench.formatting import format_seconds, markdown_table
+from metalheap._bench.peers import METALHEAP, PEERS
+from metalheap._bench.process import Process, ready
 from metalheap._sizes import format_size
 
 STEPS = 6
 REPEATS = 3
 
 
-@dataclass
-class Run:
-    step_seconds: list[float]
-    eviction_seconds: list[float]
-    losses: list[float]
-    peak_live: int
-    peak_spilled: int
-
-
-def train(limit: int | None, evicts: bool) -> Run:
+def train(limit: int | None, evicts: bool) -> dict[str, Any]:
     import torch
     from torch import nn
 
@@ -48,32 +40,30 @@ def train(limit: int | None, evicts: bool) -> Run:
             evictions.append(evicted - start)
             losses.append(loss.item())
         stats = metalheap.stats()
-        return Run(steps, evictions, losses, stats.peak_live, stats.peak_spilled)
-
-
-def in_fresh_process(limit: int | None, evicts: bool) -> Run:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(train, limit, evicts).result()
+    sizes = {"live": stats.peak_live, "spilled": stats.peak_spilled}
+    return {"steps": steps, "evictions": evictions, "losses": losses, **sizes}
 
 
 def main() -> None:
-    runs: dict[str, list[Run]] = {"no limit": [], "file cached": [], "evicted each step": []}
+    runs: dict[str, list[Any]] = {"no limit": [], "file cached": [], "evicted each step": []}
     for _ in range(REPEATS):
-        runs["no limit"].append(in_fresh_process(None, False))
-        limit = int(runs["no limit"][0].peak_live / 1.5)
-        runs["file cached"].append(in_fresh_process(limit, False))
-        runs["evicted each step"].append(in_fresh_process(limit, True))
+        limit = None
+        for name, repeats in runs.items():
+            with ready([Process(PEERS[METALHEAP])]) as (process,):
+                evicts = name == "evicted each step"
+                repeats.append(process.ask(f"{__name__}:train", limit=limit, evicts=evicts))
+            limit = int(runs["no limit"][0]["live"] / 1.5)
 
     def median(name: str, field: str) -> float:
-        return statistics.median([float(s) for run in runs[name] for s in getattr(run, field)])
+        return statistics.median(float(seconds) for run in runs[name] for seconds in run[field])
 
-    print(f"Peak live {format_size(runs['no limit'][0].peak_live)}, limit {format_size(limit)}.\n")
-    print("| Run | Step | Over no limit | Evicting | Peak spilled | Losses |\n" + "|---" * 6 + "|")
+    unlimited = runs["no limit"][0]
+    rows = [["Run", "Step", "Over no limit", "Evicting", "Peak spilled", "Losses"]]
     for name, repeats in runs.items():
-        step = median(name, "step_seconds")
-        is_same = all(run.losses == runs["no limit"][0].losses for run in repeats)
-        print(
-            f"| {name} | {step:.2f} s | {step / median('no limit', 'step_seconds'):.2f} "
-            f"| {median(name, 'eviction_seconds'):.2f} s | {format_size(repeats[0].peak_spilled)} "
-            f"| {'identical' if is_same else 'DIFFERENT'} |"
-        )
+        step, evicting = median(name, "steps"), format_seconds(median(name, "evictions"))
+        times = [format_seconds(step), f"{step / median('no limit', 'steps'):.2f}", evicting]
+        is_same = all(run["losses"] == unlimited["losses"] for run in repeats)
+        spilled = format_size(repeats[0]["spilled"])
+        rows.append([name, *times, spilled, "identical" if is_same else "DIFFERENT"])
+    print(f"Peak live {format_size(unlimited['live'])}, limit {format_size(limit or 0)}.\n")
+    print(markdown_table(rows))

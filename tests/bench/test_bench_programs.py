@@ -39,7 +39,7 @@ def reports(capsys):
             torch.set_num_threads(threads)
         trial.report_totals("a")
         lines = capsys.readouterr().out.splitlines()
-        return [json.loads(line.removeprefix("measured ")) for line in lines]
+        return [json.loads(line.removeprefix("measured ")) for line in lines if line]
 
     return run
 
@@ -79,7 +79,9 @@ def test_a_model_is_timed_and_hashed(name, reports, monkeypatch):
 
 def test_the_models_command_compares_metalheap_with_stock(tmp_path):
     options = "--workloads elementwise --peers stock,metalheap --repeats 1 --scale 0.1 --device cpu"
-    text = run_module("benchmarks.models", *options.split(), "--output", tmp_path / "out.json")
+    text = run_module(
+        "benchmarks.models", *options.split(), "--rest", 0, "--output", tmp_path / "out.json"
+    )
     assert "Every result is identical to stock's" in text
 
 
@@ -90,6 +92,23 @@ def test_the_c_benchmark_covers_every_size_in_every_condition(tmp_path):
     cases = measured.cases(per_call=True)
     assert (len(cases), cases[0], cases[13]) == (21, "64 B", "1 GiB, a million live")
     assert all(measured.ratio(case, "stock", "metalheap", "seconds") for case in cases)
+
+
+def test_the_slow_path_is_timed_at_both_sizes_on_every_device(tmp_path):
+    options = ["--repeats", 1, "--scale", 0.02, "--output", tmp_path / "out.json"]
+    assert "ten times as many" in run_module("benchmarks.slow_path", *options)
+    rows = results.load(tmp_path / "out.json").part("scaling")
+    assert set(rows) == {
+        f"{workload}, {device}, N = 40"
+        for workload in ("growth-among-holes", "frees-above-the-limit")
+        for device in ("host", "metal", "cuda")
+    }
+    assert all(len(row["metalheap"][0].steps) == 2 for row in rows.values())
+
+
+def test_replay_speed_has_a_row_for_each_command():
+    text = run_module("benchmarks.replay_speed", "--events", 3000)
+    assert text.count(" 3,000 |") >= 4
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="act two needs Linux's RLIMIT_DATA")

@@ -1,6 +1,7 @@
 """Tables, plots and saved results, from figures whose answers are known."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,9 @@ from metalheap._bench import results, tables
 from metalheap._bench.results import Failure, Measurement, Results
 from metalheap._cli import main
 from support import MIB
+
+# Release 0.1.0 wrote both. The CUDA one is from a run on mock_gpu.py, so its figures are made up.
+STORED = Path(__file__).with_name("stored")
 
 
 def run(case, peer, seconds, mebibytes=100, digest="same"):
@@ -41,19 +45,82 @@ def rows(text, name):
 def test_tables_hold_medians_and_ratios(measured):
     text = tables.render(measured)
     assert rows(text, "a") == [
-        ["8.00 s", "16.0 s (0.50x)", "1.00 s (8.00x)", "8.00x"],
+        ["8.00 s", "16.0 s (0.50x)", "1.00 s (8.00x)"],
+        ["0.125", "0.062", "0.125"],
         ["300 (3.00x)", "100", "110 (1.10x)"],
         ["1,000", "1,000", "1,000"],
     ]
-    assert rows(text, "b")[0][-1] == "0.50x"
-    assert rows(text, "geometric mean") == [
-        ["1.00x", "1.41x", "4.00x", ""],
+    assert rows(text, "b")[1] == ["0.500", "2.000", "2.000"]
+    assert rows(text, "geometric mean")[:3] == [
+        ["1.00x", "1.41x", "4.00x"],
+        ["0.250", "0.354", "0.500"],
         ["1.73x", "1.00x", "1.10x"],
     ]
-    assert rows(text, "call") == [["3.00 µs", "-", "12.0 ns (250.00x)", "250.00x"]]
+    assert rows(text, "worst workload")[:2] == [
+        ["0.500", "2.000", "2.000"],
+        ["3.000", "1.000", "1.100"],
+    ]
+    assert rows(text, "call") == [["3.00 µs", "-", "12.0 ns (250.00x)"], ["0.004", "-", "0.004"]]
     assert "tcmalloc is missing: it was not found." in text
     assert "identical to stock's" in text
     assert "900% at most (a on stock)" in text
+
+
+def test_the_baseline_has_a_column_but_is_never_the_fastest_peer(measured):
+    measured.peers.append("baseline")
+    measured.measurements.append(run("a", "baseline", 0.5))
+    assert rows(tables.render(measured), "a")[1] == ["0.125", "0.062", "2.000", "0.125"]
+
+
+def test_steps_are_compared_in_pairs():
+    times = {"metalheap": [2, 4, 9], "default": [1, 3, 8], "slow": [9] * 3, "baseline": [1, 1, 4]}
+    runs = [Measurement("a", peer, 1, part="speed", steps=steps) for peer, steps in times.items()]
+    (row,) = rows(tables.render(Results({}, list(times), {}, runs)), "a")
+    assert row == ["5.00 s", "4.00 s", "9.00 s", "2.00 s", "1.250 ± 0.000", "2.500 ± 0.577"]
+
+
+def test_stored_host_results_open_whole(capsys):
+    stored = STORED / "host-v1.json"
+    assert json.loads(results.load(stored).to_json()) == json.loads(stored.read_text())
+    assert main(["bench", "--load", str(stored)]) == 0
+    assert rows(capsys.readouterr().out, "growing-sizes")[0][2] == "107 ms (2.26x)"
+
+
+def test_stored_cuda_results_open_whole(capsys):
+    def leaves(tree):
+        if isinstance(tree, dict | list):
+            branches = tree.values() if isinstance(tree, dict) else tree
+            return {leaf for branch in branches for leaf in leaves(branch)}
+        return {tree}
+
+    stored = STORED / "cuda-v1.json"
+    kept = leaves(json.loads(results.load(stored).to_json()))
+    assert leaves(json.loads(stored.read_text())) - kept == {"metalheap-cuda-bench"}
+    assert main(["bench", "--load", str(stored)]) == 0
+    text = capsys.readouterr().out
+    assert rows(text, "bert") == [
+        ["99.0 µs", "100 µs", "107 µs", "93.3 µs", "1.061 ± 0.034"],
+        ["1.010 (1.010)", "1.500 (1.500)", "1.020 (1.020)", "1.250 (1.250)", "10,240"],
+        ["finishes", "out of memory", "finishes", "exceeds it (1.250)"],
+    ]
+    assert "75.0 µs, 73.8 µs (0.98" in text
+    assert "91,136 MiB on a card of 81,920, with 9,216 on the host, in 266 µs: verified" in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('"is_right": true', '"is_right": false', "WRONG"),
+        ('"digest": "', '"digest": "other', "bert gave a DIFFERENT RESULT on metalheap"),
+        ('"finishes"', '"DIFFERENT"', "DIFFERENT"),
+        ('"held"', '"other"', "it has no 'held' entry"),
+        ('"speed": {', '"speed": {"a": 1, ', "cannot load"),
+    ],
+)
+def test_wrong_cuda_results_fail_the_command(old, new, said, tmp_path, capsys):
+    (tmp_path / "saved.json").write_text((STORED / "cuda-v1.json").read_text().replace(old, new, 1))
+    assert main(["bench", "--load", str(tmp_path / "saved.json")]) == 1
+    assert said in "".join(capsys.readouterr())
 
 
 def test_a_peer_that_failed_a_workload_has_no_mean(measured):

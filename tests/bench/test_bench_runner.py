@@ -1,22 +1,52 @@
 """The harness, driving real processes."""
 
 import json
+import shutil
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from metalheap._bench import results, runner
+import metalheap
+from metalheap._bench import results, runner, suite
 from metalheap._bench.peers import PEERS, Peer
-from metalheap._bench.runner import Workload, WorkloadFailedError
+from metalheap._bench.process import Process, WorkloadFailedError, ready
+from metalheap._bench.runner import Workload
 from metalheap._cli import main
+from metalheap._torch.compiler import PACKAGE
 from support import MIB
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="peers are preloaded on Linux only")
 
 
-def program(source):
+def program(source, modules=()):
     report = "def report(**f): print('measured', json.dumps({'case': 'a', 'seconds': 1, **f}))"
-    return Workload("a", (sys.executable, "-c", f"import json, os\n{report}\n{source}"))
+    text = f"import json, os\n{report}\n{source}\nprint('answer null')"
+    command = [sys.executable, "-c", text]
+    return Workload("a", lambda each: each.ask("os:execvp", file=command[0], args=command), modules)
+
+
+def measure(workload, peer):
+    with ready([Process(PEERS[peer], workload.modules)]) as (process,):
+        return runner.measure(workload, process)
+
+
+@pytest.fixture
+def other_build(tmp_path):
+    """An installed metalheap that lists the libraries it ran on, and whose harness is broken."""
+    package = tmp_path / "other" / "metalheap"
+    for source in {Path(metalheap.__file__).parent, PACKAGE}:
+        shutil.copytree(source, package, dirs_exist_ok=True)
+    for file in (package / "_bench").glob("*.py"):
+        file.write_text("raise ImportError('the wrong harness')")
+    with (package / "__init__.py").open("a") as file:
+        file.write(
+            "def stats(device):\n"
+            f"    open({str(tmp_path / 'maps')!r}, 'a').write(open('/proc/self/maps').read())\n"
+            "    return __getattr__('stats')(device)\n"
+        )
+    return package.parent
 
 
 def test_peers_take_turns_and_each_round_starts_with_another():
@@ -36,17 +66,54 @@ def test_a_preloaded_peer_is_really_loaded(name):
     if why := PEERS[name].why_missing("cpu"):
         pytest.skip(why)
     workload = program(f"report(digest=str('lib{name}' in open('/proc/self/maps').read()))")
-    assert [runner.measure(workload, peer)[0].digest for peer in (name, "stock")] == [
-        "True",
-        "False",
-    ]
+    assert [measure(workload, peer)[0].digest for peer in (name, "stock")] == ["True", "False"]
+
+
+@linux_only
+def test_a_peer_is_found_through_the_library_path(tmp_path, monkeypatch):
+    peer = Peer("carried", library="carried")
+    assert "was not found" in peer.why_missing("cpu")
+    (tmp_path / "libcarried.so.4").touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", f":{tmp_path / 'absent'}:{tmp_path}")
+    assert peer.why_missing("cpu") is None
+    assert peer.environment()["LD_PRELOAD"] == str(tmp_path / "libcarried.so.4")
+
+
+@linux_only
+def test_the_baseline_runs_its_own_library_under_this_harness(other_build, tmp_path):
+    options = "bench --workloads growing-sizes --peers metalheap --repeats 1 --scale 0.02 --rest 0"
+    output = tmp_path / "out.json"
+    assert main([*options.split(), "--baseline", str(other_build), "--output", str(output)]) == 0
+    assert [m.peer for m in results.load(output).measurements] == ["metalheap", "baseline"]
+    mapped = {line.split()[-1] for line in (tmp_path / "maps").read_text().splitlines()}
+    libraries = {path for path in mapped if path.endswith("libmetalheap.so")}
+    assert libraries == {str(other_build / "metalheap" / "libmetalheap.so")}
+
+
+def test_a_rest_follows_only_a_run_that_touched_memory(monkeypatch):
+    rests = []
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: 10, sleep=rests.append))
+    workloads = [program("report()"), program("report(peak_bytes=1)"), program("report()")]
+    list(runner.run_all(workloads, [PEERS["stock"]], 1, rest=3))
+    assert rests == [0, 0, 3]
+
+
+def test_no_process_imports_while_another_runs(tmp_path, monkeypatch):
+    log = f"open({str(tmp_path / 'log')!r}, 'a').write"
+    (tmp_path / "slow.py").write_text(f"import time; time.sleep(0.3); {log}('imported ')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("metalheap._bench.machine.ram", lambda: 1 << 40)
+    source = f"{log}('ran '); report()"
+    list(runner.run_all([program(source), program(source, ["slow"])], [PEERS["stock"]], 2))
+    assert (tmp_path / "log").read_text() == "imported ran ran " * 2
 
 
 @linux_only
 def test_a_preload_that_fails_is_not_measured(monkeypatch):
     monkeypatch.setitem(PEERS, "absent", Peer("absent", library="no-such-allocator"))
     with pytest.raises(WorkloadFailedError, match="cannot be preloaded"):
-        runner.measure(program("report()"), "absent")
+        measure(program("report()"), "absent")
 
 
 @pytest.mark.parametrize(
@@ -58,8 +125,9 @@ def test_a_preload_that_fails_is_not_measured(monkeypatch):
     ],
 )
 def test_a_failure_is_recorded_and_the_rest_still_runs(source, reason):
-    measured = results.Results({}, ["stock"])
-    runner.run_all([program(source), program("report()")], 1, measured)
+    measured = results.Results({"Run": ""}, ["stock"])
+    findings = runner.run_all([program(source), program("report()")], [PEERS["stock"]], 1)
+    assert suite.collect(findings, measured, output=None, plot=None) == 1
     assert len(measured.measurements) == 1
     (failure,) = measured.failures
     assert reason in failure.reason
@@ -71,7 +139,7 @@ def test_memory_and_faults_come_from_the_kernel(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     workload = runner.python_workload("a", "outside_torch:run", "cpu", 1, size=200 * MIB)
-    (measurement,) = runner.measure(workload, "stock")
+    (measurement,) = measure(workload, "stock")
     assert 190 * MIB < measurement.peak_bytes < 220 * MIB
     assert measurement.page_faults >= 100
 
@@ -80,7 +148,7 @@ def test_the_command_measures_saves_plots_and_names_a_missing_peer(tmp_path, mon
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(PEERS, "tcmalloc", Peer("tcmalloc", library="no-such-allocator"))
     options = "--workloads random-sizes --peers stock,tcmalloc,metalheap --repeats 1 --scale 0.02"
-    assert main(["bench", *options.split()]) == 0
+    assert main(["bench", *options.split(), "--rest", "0"]) == 0
     output = capsys.readouterr()
     assert "[2/2] random-sizes on metalheap" in output.err
     assert "tcmalloc is missing" in output.out
@@ -89,20 +157,31 @@ def test_the_command_measures_saves_plots_and_names_a_missing_peer(tmp_path, mon
     assert (tmp_path / "metalheap-bench.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_an_interrupted_run_keeps_what_it_measured(tmp_path, monkeypatch):
-    def measure(workload, peer):
-        if peer != "stock":
-            raise KeyboardInterrupt
-        return [results.Measurement(workload.name, peer, 1.0)]
+def test_a_run_that_is_cut_off_keeps_what_it_measured(tmp_path, monkeypatch):
+    output, on_disk = tmp_path / "out.json", []
 
-    monkeypatch.setattr(runner, "measure", measure)
-    assert main(["bench", "--output", str(tmp_path / "out.json")]) == 130
-    assert [m.peer for m in results.load(tmp_path / "out.json").measurements] == ["stock"]
+    def run_all(*arguments):
+        yield [results.Measurement("a", "stock", 1.0)]
+        on_disk.append(results.load(output))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(runner, "run_all", run_all)
+    assert main(["bench", "--output", str(output)]) == 130
+    for saved in (*on_disk, results.load(output)):
+        assert [m.peer for m in saved.measurements] == ["stock"]
+        assert saved.setup["Run"].endswith("interrupted")
 
 
 @pytest.mark.parametrize(
     "options",
-    ["--peers glibc", "--workloads none", "--repeats 0", "--scale nan", "--plot plot.doc"],
+    [
+        "--peers glibc",
+        "--workloads none",
+        "--repeats 0",
+        "--scale nan",
+        "--plot plot.doc",
+        "--baseline nowhere",
+    ],
 )
 def test_a_bad_option_is_refused_by_name(options, capsys):
     with pytest.raises(SystemExit):

@@ -9,6 +9,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+from metalheap import __version__
+
 
 def default_device() -> str:
     if platform.system() != "Darwin":
@@ -18,16 +20,19 @@ def default_device() -> str:
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
+def ram() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def describe() -> dict[str, str]:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     system = f"{platform.system()} {platform.release()}"
     if huge_pages := _find(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled"):
         system += f", transparent huge pages on {huge_pages}"
-    versions = (f"{name} {metadata.version(name)}" for name in ("torch", "metalheap"))
+    versions = f"torch {metadata.version('torch')}, metalheap {__version__}"
     description = {
-        "Hardware": f"{_processor()}, {os.cpu_count()} cores, {memory / 2**30:.0f} GiB",
+        "Hardware": f"{_processor()}, {os.cpu_count()} cores, {ram() / 2**30:.0f} GiB",
         "System": system,
-        "Software": f"Python {platform.python_version()}, {', '.join(versions)}",
+        "Software": f"Python {platform.python_version()}, {versions}",
     }
     settings = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("METALHEAP_")]
     return {**description, "Settings": " ".join(settings)} if settings else description

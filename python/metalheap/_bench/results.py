@@ -8,13 +8,26 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from metalheap._bench.peers import STOCK
+from metalheap._bench import cuda_format
+from metalheap._bench.peers import CUDA_STOCK, STOCK
 
 FORMAT = "metalheap-bench"
 VERSION = 1
 _MAX_FILE_BYTES = 64 << 20
 
 Metric = Literal["seconds", "peak_bytes", "page_faults"]
+
+# What a measurement of each part must hold: its own fields, and notes.
+_PARTS = {
+    "": (),
+    "speed": ("steps",),
+    "memory": ("steps", "live", "held", "driver"),
+    "tight": ("outcome",),
+    "paging": ("steps", "live"),
+    "overflow": ("outcome", "written", "card", "spilled"),
+    "scaling": ("steps",),
+}
+_ONLY_FOR_PARTS = ("part", "steps", "outcome")
 
 
 @dataclass(frozen=True)
@@ -29,10 +42,21 @@ class Measurement:
     page_faults: int | None = None
     digest: str | None = None
     notes: dict[str, float] = field(default_factory=dict)
+    part: str = ""  # Which table it is for, unless it is a whole run's or one call's time.
+    steps: list[float] = field(default_factory=list)
+    outcome: str = ""
 
     def __post_init__(self) -> None:
-        _require_text(self.case, self.peer, self.digest or "")
-        for figure in (self.seconds, self.peak_bytes or 0, self.page_faults or 0):
+        _require_text(self.case, self.peer, self.digest or "", self.part, self.outcome)
+        if self.part not in _PARTS:
+            raise ValueError(f"{self.part!r} is no part of a benchmark")
+        figures = [self.seconds, self.peak_bytes or 0, self.page_faults or 0, *self.steps]
+        for name in _PARTS[self.part]:
+            if name not in _ONLY_FOR_PARTS:
+                figures.append(abs(self.notes[name]))
+            elif not getattr(self, name):
+                raise KeyError(name)
+        for figure in figures:
             if not isinstance(figure, int | float) or not 0 <= figure < 1e30:
                 raise ValueError(f"{figure!r} is not a measured figure")
 
@@ -52,8 +76,24 @@ class Results:
     measurements: list[Measurement] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
 
+    @property
+    def stock(self) -> str:
+        return CUDA_STOCK if CUDA_STOCK in self.peers else STOCK
+
     def cases(self, *, per_call: bool) -> list[str]:
-        return list(dict.fromkeys(m.case for m in self.measurements if m.per_call == per_call))
+        runs = (m for m in self.measurements if m.per_call == per_call and not m.part)
+        return list(dict.fromkeys(m.case for m in runs))
+
+    def hashed_cases(self) -> list[str]:
+        return [*self.cases(per_call=False), *self.part("memory")]
+
+    def part(self, name: str) -> dict[str, dict[str, list[Measurement]]]:
+        """Its runs, by case and then by peer."""
+        rows: dict[str, dict[str, list[Measurement]]] = {}
+        for run in self.measurements:
+            if run.part == name:
+                rows.setdefault(run.case, {}).setdefault(run.peer, []).append(run)
+        return rows
 
     def values(self, case: str, peer: str, metric: Metric) -> list[float]:
         values = (getattr(m, metric) for m in self._runs(case, peer))
@@ -74,14 +114,22 @@ class Results:
         """Each case and peer with another result, where stock always gives the same one."""
         return [
             (case, peer)
-            for case in self.cases(per_call=False)
-            if len(expected := self.digests(case, STOCK)) == 1
+            for case in self.hashed_cases()
+            if len(expected := self.digests(case, self.stock)) == 1
             for peer in self.peers
             if self.digests(case, peer) - expected
         ]
 
+    def is_sound(self) -> bool:
+        is_wrong = any(m.outcome in ("DIFFERENT", "WRONG") for m in self.measurements)
+        return not (is_wrong or self.failures or self.differing_from_stock())
+
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1) + "\n"
+        def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: value for name, value in pairs if value or name not in _ONLY_FOR_PARTS}
+
+        document = {"format": FORMAT, "version": VERSION, **asdict(self, dict_factory=fields)}
+        return json.dumps(document, indent=1) + "\n"
 
     def _runs(self, case: str, peer: str) -> Iterable[Measurement]:
         return (m for m in self.measurements if m.case == case and m.peer == peer)
@@ -103,15 +151,17 @@ def load(path: Path) -> Results:
         return _from_document(json.loads(text))
     except KeyError as error:
         raise ValueError(f"cannot load {path}: it has no {error} entry") from error
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise ValueError(f"cannot load {path}: {error}") from error
 
 
 def _from_document(document: Any) -> Results:
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    if not isinstance(document, dict) or document.get("format") not in (FORMAT, cuda_format.FORMAT):
         raise ValueError("it does not hold benchmark results")
     if document["version"] != VERSION:
         raise ValueError(f"it has version {document['version']}, and this reads version {VERSION}")
+    if document["format"] == cuda_format.FORMAT:
+        document = cuda_format.convert(document)
     _require_text(*document["peers"])
     return Results(
         setup=dict(document["setup"]),

@@ -1,82 +1,54 @@
-"""Runs workloads in fresh processes, interleaved and repeated."""
+"""Runs each workload from start to end on one peer after another, and repeats that."""
 
-import json
-import signal
-import subprocess
+import os
 import sys
-import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
-from metalheap._bench.peers import PEERS
-from metalheap._bench.results import Failure, Measurement, Results
+from metalheap._bench import machine
+from metalheap._bench.peers import Peer
+from metalheap._bench.process import Process, WorkloadFailedError, ready
+from metalheap._bench.results import Failure, Measurement
 
-# A workload's process starts lines of its standard output with these.
-MEASURED = "measured "
-PROGRESS = "progress "
+# Measurements as they are made. Each list is saved before the next is begun.
+Findings = Iterator[Sequence[Measurement | Failure]]
 
-
-class WorkloadFailedError(Exception):
-    """A workload's process gave no valid measurement."""
+# A process that has imported torch and waits for its turn takes under a quarter of this.
+_RAM_FOR_EACH_PROCESS = 4 << 30
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A program that takes the peer's name as its last argument."""
-
     name: str
-    command: tuple[str, ...]
+    run: Callable[[Process], object]
+    modules: Sequence[str] = ()
 
 
 def python_workload(
     name: str, function: str, device: str, scale: float, **arguments: object
 ) -> Workload:
     """`function` is "module:name". It is called with a Trial and the arguments."""
-    job = {
-        "name": name,
-        "function": function,
-        "device": device,
-        "scale": scale,
-        "arguments": arguments,
-        "path": sys.path,
-    }
-    return Workload(name, (sys.executable, "-m", "metalheap._bench.worker", json.dumps(job)))
+    job = {"name": name, "function": function, "device": device, "scale": scale, **arguments}
+    return Workload(
+        name,
+        lambda each: each.ask("metalheap._bench.trial:run", installs=each.peer.is_metalheap, **job),
+        ("metalheap._bench.trial", function.partition(":")[0]),
+    )
 
 
-def measure(
-    workload: Workload, peer: str, on_progress: Callable[[str], None] = lambda text: None
-) -> list[Measurement]:
-    measurements = []
-    with tempfile.TemporaryFile("w+", errors="replace") as errors:
-        with subprocess.Popen(
-            [*workload.command, peer],
-            env=PEERS[peer].environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            text=True,
-            errors="replace",
-        ) as process:
-            try:
-                for line in process.stdout or ():
-                    if line.startswith(MEASURED):
-                        fields = json.loads(line.removeprefix(MEASURED))
-                        measurements.append(Measurement(peer=peer, **fields))
-                    elif line.startswith(PROGRESS):
-                        on_progress(line.removeprefix(PROGRESS).rstrip())
-            except BaseException:
-                process.kill()
-                raise
-        errors.seek(0)
-        _check_exit(process.returncode, errors.read().strip().splitlines())
-    if not measurements:
+def measure(workload: Workload, process: Process) -> list[Measurement]:
+    with closing(process):
+        workload.run(process)
+    if not process.measurements:
         raise WorkloadFailedError("it measured nothing")
-    return measurements
+    return process.measurements
 
 
 def schedule(
-    workloads: Sequence[Workload], peers: Sequence[str], repeats: int
-) -> Iterator[tuple[Workload, str]]:
+    workloads: Sequence[Workload], peers: Sequence[Peer], repeats: int
+) -> Iterator[tuple[Workload, Peer]]:
     """Peers take turns and each round starts with another, so that drift favours none."""
     for repeat in range(repeats):
         first = repeat % len(peers)
@@ -85,28 +57,23 @@ def schedule(
                 yield workload, peer
 
 
-def run_all(workloads: Sequence[Workload], repeats: int, results: Results) -> None:
-    """Adds to `results` as it goes, so that an interrupted run keeps what it has."""
-    total = repeats * len(workloads) * len(results.peers)
-    for number, (workload, peer) in enumerate(schedule(workloads, results.peers, repeats), 1):
-        print(f"[{number}/{total}] {workload.name} on {peer}", end="", file=sys.stderr, flush=True)
-        try:
-            measurements = measure(workload, peer)
-        except WorkloadFailedError as error:
-            results.failures.append(Failure(workload.name, peer, str(error)))
-            outcome = f"failed: {error}"
-        else:
-            results.measurements += measurements
-            outcome = "done" if measurements[-1].per_call else f"{measurements[-1].seconds:.2f} s"
-        print(f": {outcome}", file=sys.stderr)
-
-
-def _check_exit(status: int, error_lines: list[str]) -> None:
-    for line in error_lines:
-        # The loader only warns, and stock would then be measured under the peer's name.
-        if "cannot be preloaded" in line:
-            raise WorkloadFailedError(line)
-    if status < 0:
-        raise WorkloadFailedError(" ".join([f"{signal.strsignal(-status)}.", *error_lines[-1:]]))
-    if status > 0:
-        raise WorkloadFailedError(error_lines[-1] if error_lines else f"exit status {status}")
+def run_all(
+    workloads: Sequence[Workload], peers: Sequence[Peer], repeats: int, rest: float = 0
+) -> Findings:
+    """A hypervisor takes free pages back after two seconds, and their next touch is ten times as
+    slow. Without a `rest` after a run that touched memory, the next peer would be spared that."""
+    rested_at = 0.0
+    runs = list(enumerate(schedule(workloads, peers, repeats), 1))
+    at_once = max(1, min(os.cpu_count() or 1, machine.ram() // _RAM_FOR_EACH_PROCESS))
+    for first in range(0, len(runs), at_once):
+        batch = runs[first : first + at_once]
+        with ready(Process(peer, workload.modules) for _, (workload, peer) in batch) as processes:
+            for (number, (workload, peer)), process in zip(batch, processes, strict=True):
+                print(f"[{number}/{len(runs)}] {workload.name} on {peer.name}", file=sys.stderr)
+                time.sleep(max(0, rested_at - time.monotonic()))
+                try:
+                    yield measure(workload, process)
+                except WorkloadFailedError as error:
+                    yield [Failure(workload.name, peer.name, str(error))]
+                if any(each.peak_bytes for each in process.measurements):
+                    rested_at = time.monotonic() + rest

@@ -1,29 +1,16 @@
-"""Results as Markdown, padded so that it also reads well in a terminal."""
+"""Results as tables, with remarks on whether to trust them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from metalheap._bench.peers import FLOOR, METALHEAP, STOCK
+from metalheap._bench import part_tables
+from metalheap._bench.formatting import (
+    format_mebibytes,
+    format_ratio,
+    format_seconds,
+    markdown_table,
+)
+from metalheap._bench.peers import FLOOR, METALHEAP, OWN_BUILDS, STOCK
 from metalheap._bench.results import Metric, Results, geometric_mean
-
-
-def markdown_table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header. All columns but the first are aligned right."""
-    cells = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows]
-    first, *others = (max(3, *map(len, column)) for column in zip(*cells, strict=True))
-    cells.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])
-    padded = ([row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in cells)
-    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
-
-
-def format_seconds(seconds: float) -> str:
-    units = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
-    size, unit = next((pair for pair in units if seconds >= pair[0]), (1e-9, "ns"))
-    figure = seconds / size
-    return f"{figure:.{2 if figure < 10 else 1 if figure < 100 else 0}f} {unit}"
-
-
-def format_mebibytes(size: float) -> str:
-    return f"{size / 2**20:,.0f}"
 
 
 def render(results: Results) -> str:
@@ -34,6 +21,7 @@ def render(results: Results) -> str:
         sections += [
             "Median time, and the speed-up over stock:",
             _comparison(results, totals, "seconds", format_seconds, STOCK),
+            _over_peers(results, totals),
             f"Median growth of peak resident memory in MiB, and its ratio to {leanest}:",
             _comparison(results, totals, "peak_bytes", format_mebibytes, leanest),
             "Median page faults:",
@@ -43,8 +31,10 @@ def render(results: Results) -> str:
         sections += [
             "Median time of one call, and the speed-up over stock:",
             _comparison(results, per_call, "seconds", format_seconds, STOCK),
+            _over_peers(results, per_call),
         ]
-    remarks = [*_agreement(results, totals), *_spread(results, totals + per_call)]
+    sections += part_tables.render(results)
+    remarks = [*_agreement(results, results.hashed_cases()), *_spread(results, totals + per_call)]
     remarks += [f"{f.workload} failed on {f.peer}: {f.reason}" for f in results.failures]
     remarks += [f"{peer} is missing: {why}." for peer, why in results.missing_peers.items()]
     sections.append("\n".join(f"- {remark}" for remark in dict.fromkeys(remarks)))
@@ -75,16 +65,34 @@ def _comparison(
     if reference in results.peers and len(cases) > 1:
         means = (geometric_mean(ratio(case, peer) for case in cases) for peer in results.peers)
         rows.append(["geometric mean", *map(_times, means)])
-    if metric == "seconds" and METALHEAP in results.peers and len(results.peers) > 1:
-        column = ["over fastest peer", *(_times(_lead(results, case)) for case in cases), ""]
-        rows = [[*row, text] for row, text in zip(rows, column, strict=False)]
+        if metric == "peak_bytes":
+            worst = (_worst([ratio(case, peer) for case in cases]) for peer in results.peers)
+            rows.append(["worst workload", *map(format_ratio, worst)])
     return markdown_table(rows)
 
 
-def _lead(results: Results, case: str) -> float | None:
-    others = (peer for peer in results.peers if peer != METALHEAP)
-    speed_ups = (results.ratio(case, peer, METALHEAP, "seconds") for peer in others)
-    return min(filter(None, speed_ups), default=None)
+def _over_peers(results: Results, cases: list[str]) -> str:
+    columns = {
+        peer: [results.ratio(case, METALHEAP, peer, "seconds") for case in cases]
+        for peer in results.peers
+        if peer != METALHEAP
+    }
+    if METALHEAP not in results.peers or not columns:
+        return ""
+    if rivals := [column for peer, column in columns.items() if peer not in OWN_BUILDS]:
+        rows = zip(*rivals, strict=True)
+        columns["fastest peer"] = [max(filter(None, row), default=None) for row in rows]
+    names = ["Workload", *cases, "geometric mean", "worst workload"]
+    cells = (
+        [peer, *map(format_ratio, [*column, geometric_mean(column), _worst(column)])]
+        for peer, column in columns.items()
+    )
+    table = markdown_table(list(zip(names, *cells, strict=True)))
+    return f"metalheap's time over each peer's, where less is better:\n\n{table}"
+
+
+def _worst(ratios: list[float | None]) -> float | None:
+    return max(filter(None, ratios)) if all(ratios) else None
 
 
 def _times(ratio: float | None) -> str:
@@ -97,7 +105,7 @@ def _agreement(results: Results, cases: list[str]) -> list[str]:
         for case, peer in results.differing_from_stock()
     ]
     for case in cases:
-        if (count := len(results.digests(case, STOCK))) != 1:
+        if (count := len(results.digests(case, results.stock))) != 1:
             why = "stock's own results vary" if count else "stock gave no result"
             remarks.append(f"{case} was not compared, because {why}.")
     if cases and not remarks and len(results.peers) > 1:

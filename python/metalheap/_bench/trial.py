@@ -1,15 +1,16 @@
 """What a workload uses, inside its own process, to be measured."""
 
 import hashlib
-import json
+import pkgutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+import metalheap
 from metalheap._bench import kernel
-from metalheap._bench.runner import MEASURED, PROGRESS
+from metalheap._bench.worker import MEASURED, PROGRESS, say
 
 
 class Trial:
@@ -45,7 +46,7 @@ class Trial:
         self._has_result = True
 
     def show_progress(self, text: str) -> None:
-        print(PROGRESS + text, flush=True)
+        say(PROGRESS, text)
 
     def report_per_call(self, case: str, seconds: float) -> None:
         _report(case=case, seconds=seconds, per_call=True)
@@ -67,5 +68,23 @@ class Trial:
             torch.accelerator.synchronize()
 
 
+def run(
+    name: str, function: str, device: str, scale: float, installs: bool, **arguments: object
+) -> None:
+    workload = pkgutil.resolve_name(function)
+    torch.manual_seed(0)
+    # The trial comes first, so that metalheap's own memory counts against it.
+    trial = Trial(device, scale)
+    if installs:
+        metalheap.install(device)
+    workload(trial, **arguments)
+    if installs:
+        stats = metalheap.stats(device)
+        if not stats.allocations:
+            raise RuntimeError("metalheap was installed, but served no allocation")
+        trial.notes["peak_spilled"] = stats.peak_spilled
+    trial.report_totals(name)
+
+
 def _report(**fields: object) -> None:
-    print(MEASURED + json.dumps(fields), flush=True)
+    say(MEASURED, fields)
