@@ -1,5 +1,5 @@
-/* Threads allocate, free each other's blocks, purge, change the limit and fork, and verify every
- * block's contents. Usage: stress OPERATIONS SEED SPILL_DIR */
+/* Threads allocate, free each other's blocks, purge, change the limit and the policy, fork, and
+ * verify every block's contents. Usage: stress OPERATIONS SEED SPILL_DIR */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@ static mh_allocator* heap;
 static const char* spill_dir;
 static long operations_each;
 static _Atomic(uint64_t*) slots[SLOTS];
-static atomic_long forks;
+static atomic_long forks, mps_spells;
 
 static void expect(int holds, const char* what) {
   if (holds) return;
@@ -64,10 +64,14 @@ static void end_block(uint64_t* block) {
   }
 }
 
-static void set_limit(uint64_t limit) {
-  const mh_settings settings = {
-      .struct_size = sizeof settings, .memory_limit = limit, .spill_dir = spill_dir};
+static void configure(uint64_t limit, uint64_t* random) {
+  const int is_mps = next(random) % 3 == 0;
+  const mh_settings settings = {.struct_size = sizeof settings,
+                                .policy = is_mps ? MH_POLICY_MPS : MH_POLICY_ADAPTIVE,
+                                .memory_limit = limit,
+                                .spill_dir = spill_dir};
   expect(mh_configure(heap, &settings) == MH_OK, "configure");
+  mps_spells += is_mps;
 }
 
 /* The parent's other threads go on freeing the blocks that the child checks. */
@@ -97,8 +101,8 @@ static void* work(void* seed) {
     end_block(is_shared ? atomic_exchange(&slots[next(&random) % SLOTS], block) : block);
     const uint64_t dice = next(&random) % 40000;
     if (dice < 3) expect(mh_empty_cache(heap) == MH_OK, "purge");
-    if (dice == 3) set_limit(8 * MIB);
-    if (dice >= 4 && dice < 10) set_limit((32 + next(&random) % 128) * MIB);
+    if (dice == 3) configure(8 * MIB, &random);
+    if (dice >= 4 && dice < 10) configure((32 + next(&random) % 128) * MIB, &random);
     if (dice == 10) expect(mh_validate(heap) == MH_OK, "validate");
     if (dice == 11) fork_and_check(&random);
   }
@@ -109,8 +113,9 @@ int main(int count, char** arguments) {
   expect(count == 4, "usage: stress OPERATIONS SEED SPILL_DIR");
   operations_each = atol(arguments[1]) / THREADS;
   spill_dir = arguments[3];
-  expect(mh_create(NULL, NULL, &heap) == MH_OK, "create");
-  set_limit(8 * MIB);
+  const mh_settings settings = {
+      .struct_size = sizeof settings, .memory_limit = 8 * MIB, .spill_dir = spill_dir};
+  expect(mh_create(NULL, &settings, &heap) == MH_OK, "create");
 
   pthread_t threads[THREADS];
   for (long index = 0; index < THREADS; index++) {
@@ -123,7 +128,8 @@ int main(int count, char** arguments) {
   mh_stats stats = {.struct_size = sizeof stats};
   expect(mh_empty_cache(heap) == MH_OK && mh_validate(heap) == MH_OK, "validate at the end");
   expect(mh_get_stats(heap, &stats) == MH_OK && stats.held == 0 && stats.live == 0, "no leak");
-  expect(stats.peak_spilled > 0 && forks > 0, "a run long enough to page and to fork");
+  expect(stats.peak_spilled > 0 && forks > 0 && mps_spells > 0,
+         "a run long enough to page, to fork and to change the policy");
   printf("%llu operations, %ld forks, %llu purges\n",
          (unsigned long long)(stats.allocations + stats.frees), (long)forks,
          (unsigned long long)stats.purges);
