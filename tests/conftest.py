@@ -1,9 +1,11 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import metalheap
+from support import ROOT, present
 
 settings.register_profile(
     "seeded",
@@ -14,19 +16,35 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+KEPT = ("METALHEAP_CACHE_DIR", "METALHEAP_TEST", "METALHEAP_WERROR")
 for variable in [name for name in os.environ if name.startswith("METALHEAP")]:
-    if variable != "METALHEAP_CACHE_DIR" and not variable.startswith("METALHEAP_TEST"):
+    if not variable.startswith(KEPT):
         del os.environ[variable]
 
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/startup")])
+)
+# Or torch's idle threads spin on the core that the other worker needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-@pytest.fixture(params=["host", "metal", "cuda", "virtual-host", "virtual-metal", "virtual-cuda"])
+
+def pytest_collection_finish():
+    """Or every gc.collect() in a test walks all of torch."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests on a real GPU count its free memory, so there they run one at a time."""
+    return 0 if present("metal", "cuda") else 2
+
+
+@pytest.fixture(
+    params=[*present("host", "metal", "cuda"), "virtual-host", "virtual-metal", "virtual-cuda"]
+)
 def device(request):
     """The name of each device that is present. Pick some with `-k`."""
-    if not request.param.startswith("virtual"):
-        try:
-            metalheap.Allocator(request.param)
-        except RuntimeError as error:
-            pytest.skip(str(error))
     return request.param
 
 

@@ -1,5 +1,7 @@
 """What tests in several folders share."""
 
+import functools
+import hashlib
 import os
 import subprocess
 import sys
@@ -9,10 +11,27 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+import metalheap
 from metalheap._torch.compiler import PACKAGE
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 ROOT = Path(__file__).parent.parent
+# A newer compiler's new warning must not stop a user, so only CI turns this on.
+WERROR = ["-Werror"] if os.environ.get("METALHEAP_WERROR") == "ON" else []
+
+
+@functools.cache
+def why_absent(device):
+    """Why this machine lacks a real device, or None if it has it."""
+    try:
+        metalheap.Allocator(device)
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def present(*devices):
+    return [device for device in devices if not why_absent(device)]
 
 
 def run_python(code, *arguments, env=None, check=True, timeout=240):
@@ -55,10 +74,25 @@ def run_pytest(*arguments, at_least, env=None):
 def build_c_program(source, folder):
     """Compiles a C file against the installed header and library, and returns the program."""
     program = folder / source.stem
-    options = ["-std=c11", "-O2", "-pthread", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    options = ["-std=c11", "-O2", "-pthread", "-Wall", "-Wextra", "-Wpedantic", *WERROR]
     library = [f"-I{PACKAGE / 'include'}", f"-L{PACKAGE}", f"-Wl,-rpath,{PACKAGE}", "-lmetalheap"]
     subprocess.run(["cc", *options, source, "-o", program, *library], check=True)
     return program
+
+
+def build_once(name, command, link=()):
+    """Compiles and links into build/tests, unless the same text has been by the same command."""
+    command, link = list(map(str, command)), list(map(str, link))
+    digest = hashlib.sha256(repr((command, link)).encode())
+    digest.update(subprocess.check_output([*command, "-E", "-P"]))
+    result = ROOT / "build/tests" / digest.hexdigest()[:16] / name
+    if not result.exists():
+        result.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, since another worker may be building it too.
+        with tempfile.TemporaryDirectory(dir=result.parent) as scratch:
+            subprocess.run([*command, "-o", Path(scratch, name), *link], check=True)
+            Path(scratch, name).replace(result)
+    return result
 
 
 def eventually(condition, seconds=20):

@@ -10,7 +10,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import metalheap
-from support import MIB
+from support import MIB, why_absent
+
+
+@pytest.mark.parametrize("name", ["host", "metal", "cuda"])
+def test_a_real_device_starts_empty(name):
+    if reason := why_absent(name):
+        pytest.skip(f"no contract test runs on {name}: {reason}")
+    assert metalheap.Allocator(name).stats().held == 0
+
+
+def test_a_view_is_refused_wherever_the_cpu_cannot_see_the_memory(make, device):
+    buffer = make().allocate(1)
+    if device in ("host", "metal"):
+        assert len(memoryview(buffer)) == 1
+    else:
+        with pytest.raises(BufferError):
+            memoryview(buffer)
 
 
 def test_stats_follow_buffers(make):

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import numpy
 import pytest
 
-from support import MIB
+from support import MIB, present
 
 VIEWS = {
     "memoryview": lambda buffer: numpy.asarray(memoryview(buffer)),
@@ -17,13 +17,9 @@ VIEWS = {
 }
 
 
-@pytest.fixture
-def make(make, device):
-    try:
-        memoryview(make().allocate(1))
-    except BufferError:
-        pytest.skip(f"the CPU cannot see the memory of the {device} device")
-    return make
+@pytest.fixture(params=present("host", "metal"))
+def device(request):
+    return request.param
 
 
 @pytest.mark.parametrize("view", VIEWS)

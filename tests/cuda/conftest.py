@@ -1,7 +1,5 @@
 import ctypes
 import gc
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,13 +8,14 @@ import pytest
 from metalheap import InstallError
 from metalheap._native import Heap
 from metalheap._torch.cuda import header_flags
+from support import WERROR, build_once
 
 STANDIN = Path(__file__).parent / "standin"
 
 
 @pytest.fixture(scope="session")
 def compile_cpp():
-    """Compiles against NVIDIA's headers, with warnings as errors."""
+    """Compiles against NVIDIA's headers, and returns the file."""
     if sys.platform != "linux":
         pytest.skip("CUDA needs Linux")
     try:
@@ -24,20 +23,19 @@ def compile_cpp():
     except InstallError as error:
         pytest.skip(str(error))
 
-    def run(*arguments):
-        strict = ["-std=c++20", "-Wall", "-Wextra", "-Werror"]
-        subprocess.run(["c++", *strict, *headers, *map(str, arguments)], check=True)
+    def run(name, *arguments, link):
+        options = ["-std=c++20", "-Wall", "-Wextra", *WERROR, *headers]
+        return build_once(name, ["c++", *options, *arguments], link)
 
     return run
 
 
 @pytest.fixture(scope="session")
-def standin(compile_cpp, tmp_path_factory):
+def standin(compile_cpp):
     """The environment in which a process finds the stand-in driver."""
-    folder = tmp_path_factory.mktemp("standin")
-    library = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1"]
-    compile_cpp(STANDIN / "memory.cpp", STANDIN / "queue.cpp", *library)
-    return {"LD_LIBRARY_PATH": str(folder)}
+    sources, link = sorted(STANDIN.glob("*.cpp")), ["-shared", "-Wl,-soname,libcuda.so.1"]
+    library = compile_cpp("libcuda.so.1", "-fPIC", *sources, link=link)
+    return {"LD_LIBRARY_PATH": str(library.parent)}
 
 
 class Driver:
@@ -91,11 +89,7 @@ class Driver:
 @pytest.fixture
 def heap():
     """A heap on GPU 0, which the background thread leaves alone."""
-    try:
-        made = Heap("cuda")
-    except RuntimeError as error:
-        assert "METALHEAP_TEST_NEEDS_CUDA" not in os.environ, error
-        pytest.skip(f"{error} (test_standin.py runs this on the stand-in driver)")
+    made = Heap("cuda")
     made.configure(idle_milliseconds=-1)
     yield made
     made.validate()

@@ -7,7 +7,10 @@ import pytest
 
 import metalheap
 from metalheap._native import Heap
-from support import MIB
+from support import MIB, why_absent
+
+if reason := why_absent("cuda"):
+    pytest.skip(f"{reason} (test_standin.py runs this on a stand-in)", allow_module_level=True)
 
 
 def is_spilled(heap, address):

@@ -17,8 +17,7 @@ def test_device(standin):
 
 
 def test_contract(standin):
-    visible = "--ignore=tests/contract/test_contents.py"
-    run_pytest("tests/contract", visible, "-k", "cuda and not virtual", env=standin, at_least=34)
+    run_pytest("tests/contract", "-k", "cuda and not virtual", env=standin, at_least=36)
 
 
 def test_a_driver_that_cannot_fence_all_streams(standin, tmp_path):
@@ -29,16 +28,16 @@ def test_a_driver_that_cannot_fence_all_streams(standin, tmp_path):
     run_pytest("tests/cuda/test_device.py", "-k", others, env=older, at_least=22)
 
 
-def test_adapter(standin, compile_cpp, tmp_path):
+def test_adapter(standin, compile_cpp):
     import torch
 
-    folder, program = Path(torch.__file__).parent, tmp_path / "cases"
+    folder = Path(torch.__file__).parent
     paths = [standin["LD_LIBRARY_PATH"], folder / "lib", PACKAGE]
-    compile_cpp(
-        *(HERE / "adapter_cases.cpp", "-o", program, "-isystem", folder / "include"),
+    search = [flag for path in paths for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
+    program = compile_cpp(
+        *("cases", HERE / "adapter_cases.cpp", "-isystem", folder / "include"),
         *(f"-I{ROOT}/cpp/torch", f"-I{ROOT}/cpp/include"),
-        *(flag for path in paths for flag in (f"-L{path}", f"-Wl,-rpath,{path}")),
-        *("-lc10", "-lmetalheap", "-l:libcuda.so.1"),
+        link=[*search, "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
     )
     cases = subprocess.check_output([program], env=standin, text=True).split()
     runs = {

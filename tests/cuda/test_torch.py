@@ -11,9 +11,9 @@ import metalheap
 from metalheap._install import heap_for
 from support import MIB, run_python
 
-pytestmark = pytest.mark.skipif(
-    torch.cuda.device_count() == 0, reason="needs an NVIDIA GPU and a CUDA build of torch"
-)
+if torch.cuda.device_count() == 0:
+    pytest.skip("needs an NVIDIA GPU and a CUDA build of torch", allow_module_level=True)
+
 SLOW = 500_000_000  # GPU cycles: about a quarter of a second.
 
 
