@@ -1,24 +1,37 @@
-PYTHON ?= python3
 TORCH ?= torch==2.13.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake cpp swift/Sources -type f)
 C_FILES = $(shell git ls-files '*.c' '*.cpp' '*.h')
 
+ifeq ($(METALHEAP_WERROR),ON)
+SWIFT_FLAGS += -Xswiftc -warnings-as-errors
+endif
+
+# Apple's Command Line Tools hold the Testing framework here, and do not search for it. The flags
+# cannot go in Package.swift, since they must reach the test runner that Swift generates too.
+APPLE_TOOLS := $(shell xcode-select --print-path 2>/dev/null)/Library/Developer
+ifneq ($(wildcard $(APPLE_TOOLS)/Frameworks/Testing.framework),)
+SWIFT_FLAGS += -Xswiftc -F -Xswiftc $(APPLE_TOOLS)/Frameworks \
+  $(foreach folder,Frameworks usr/lib,-Xlinker -rpath -Xlinker $(APPLE_TOOLS)/$(folder))
+endif
+
 .PHONY: build demo test test-swift test-python lint format
+.PHONY: checks check-wheel check-thread check-address check-macos
 
 build: .venv/built
 
 demo: build
 	.venv/bin/python -m benchmarks.demo
 
-test: test-swift test-python
+test: build
+	$(MAKE) --jobs=2 --no-print-directory test-swift test-python
 
 test-swift:
-	swift test --package-path swift
+	swift test --quiet --package-path swift $(SWIFT_FLAGS)
 
 test-python: build
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest --numprocesses=auto --dist=loadfile --no-loadscope-reorder
 
 lint: build
 	.venv/bin/ruff check
@@ -32,12 +45,25 @@ format: build
 	.venv/bin/clang-format -i $(C_FILES)
 	swift format --in-place --parallel $(shell git ls-files '*.swift')
 
+# What CI runs on Linux beside the tests. Each keeps one core busy, so use `make -j`.
+checks: check-wheel check-thread check-address lint check-macos
+
+check-wheel: build
+	PYTHON=python tools/check-wheel $(WHEELHOUSE)
+
+check-thread check-address: .venv/ready
+	tools/stress $(@:check-%=%) 1000000
+
+check-macos: build
+	.venv/bin/python tools/cross_compile_swift.py
+	.venv/bin/python tools/cross_compile_mps.py 2.13.0
+
 # The tools come first, so that the build can reuse its folder and need no isolation.
 .venv/ready: pyproject.toml
-	$(PYTHON) -m venv .venv
+	python=$$(tools/find-python $(PYTHON)) && "$$python" -m venv .venv
 	.venv/bin/pip install --quiet '$(TORCH)' cmake ninja numpy pybind11 scikit-build-core
 	touch $@
 
 .venv/built: .venv/ready $(SOURCES)
-	METALHEAP_WERROR=ON .venv/bin/pip install --quiet --no-build-isolation --editable '.[dev]'
+	.venv/bin/pip install --quiet --no-build-isolation --editable '.[dev]'
 	touch $@

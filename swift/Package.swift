@@ -1,20 +1,18 @@
-// swift-tools-version: 6.3
+// swift-tools-version: 6.0
 
 // For `swift test` and editors. CMakeLists.txt builds the library that ships.
 import PackageDescription
 
-let strict: [SwiftSetting] = [.treatAllWarnings(as: .error)]
-
 #if os(macOS)
   let metal: [Target] = [
-    .target(name: "MetalDevice", dependencies: ["HostDevice"], swiftSettings: strict)
+    .target(name: "MetalDevice", dependencies: ["HostDevice"])
   ]
 #else
   // Here the real device is built on a strict imitation of Metal.
   let metal: [Target] = [
-    .target(name: "Metal", path: "Tests/MetalStandIn", swiftSettings: strict),
-    .target(name: "MetalDevice", dependencies: ["HostDevice", "Metal"], swiftSettings: strict),
-    .testTarget(name: "MetalDeviceTests", dependencies: ["MetalDevice"], swiftSettings: strict),
+    .target(name: "Metal", path: "Tests/MetalStandIn"),
+    .target(name: "MetalDevice", dependencies: ["HostDevice", "Metal"]),
+    .testTarget(name: "MetalDeviceTests", dependencies: ["MetalDevice"]),
   ]
 #endif
 
@@ -25,11 +23,11 @@ let package = Package(
     .systemLibrary(name: "CSystem"),
     .systemLibrary(name: "CMetalheap"),
     .systemLibrary(name: "CCUDADriver"),
-    .target(name: "HeapCore", dependencies: ["CSystem"], swiftSettings: strict),
-    .target(name: "VirtualDevice", dependencies: ["HeapCore"], swiftSettings: strict),
-    .target(name: "HostDevice", dependencies: ["HeapCore"], swiftSettings: strict),
+    .target(name: "HeapCore", dependencies: ["CSystem"]),
+    .target(name: "VirtualDevice", dependencies: ["HeapCore"]),
+    .target(name: "HostDevice", dependencies: ["HeapCore"]),
     .target(
-      name: "CUDADevice", dependencies: ["CCUDADriver", "HostDevice"], swiftSettings: strict),
+      name: "CUDADevice", dependencies: ["CCUDADriver", "HostDevice"]),
     .target(
       name: "Exports",
       dependencies: [
@@ -38,8 +36,8 @@ let package = Package(
         "HostDevice",
         "MetalDevice",
         "VirtualDevice",
-      ], swiftSettings: strict),
-    .testTarget(name: "HeapCoreTests", dependencies: ["VirtualDevice"], swiftSettings: strict),
-    .testTarget(name: "HostDeviceTests", dependencies: ["HostDevice"], swiftSettings: strict),
+      ]),
+    .testTarget(name: "HeapCoreTests", dependencies: ["VirtualDevice"]),
+    .testTarget(name: "HostDeviceTests", dependencies: ["HostDevice"]),
   ]
 )
