@@ -1,6 +1,8 @@
 /* The C interface of metalheap. docs/how-it-works.md defines the terms used here.
  *
- * Every function may be called from any thread, and in a forked child for the host device.
+ * Every function may be called from any thread, and in a forked child for the host device. A GPU
+ * does not survive a fork: there a child may read and clean up, but never reaches the device, and
+ * a call that needs it fails with MH_DEVICE_ERROR.
  * A failed call changes no live block, and mh_last_error() then names the cause.
  * Structs start with their own size and only ever grow at the end. Set struct_size to sizeof,
  * and leave a field zero for its default. */
@@ -77,6 +79,23 @@ void mh_destroy(mh_allocator* allocator);
 
 /* Replaces all settings. A lower limit shrinks the cache at once and leaves live blocks alone. */
 mh_status mh_configure(mh_allocator* allocator, const mh_settings* settings);
+
+enum {
+  MH_SETTING_POLICY = 1 << 0,
+  MH_SETTING_FORBID_PAGING = 1 << 1,
+  MH_SETTING_POISON = 1 << 2,
+  MH_SETTING_IDLE_MILLISECONDS = 1 << 3,
+  MH_SETTING_MEMORY_LIMIT = 1 << 4,
+  MH_SETTING_HARD_LIMIT = 1 << 5,
+  MH_SETTING_LOW_WATERMARK = 1 << 6,
+  MH_SETTING_SPILL_LIMIT = 1 << 7,
+  MH_SETTING_MAX_BUFFER_LENGTH = 1 << 8,
+  MH_SETTING_SPILL_DIR = 1 << 9,
+  MH_SETTING_ALL = (1 << 10) - 1
+};
+
+/* The same for just the `fields` named, in one step, so that no other thread's change is lost. */
+mh_status mh_change_settings(mh_allocator* allocator, const mh_settings* settings, uint32_t fields);
 
 /* spill_dir in the result stays valid until the allocator is destroyed. */
 mh_status mh_get_settings(mh_allocator* allocator, mh_settings* settings);

@@ -32,32 +32,32 @@ std::shared_ptr<Heap> make_heap(const std::string& name, int ordinal, bool is_vi
   return std::make_shared<Heap>(device);
 }
 
-template <typename Field>
-void change(const py::dict& changes, const char* name, Field& field) {
-  if (changes.contains(name)) field = changes.attr("pop")(name).cast<Field>();
-}
-
+// Changes only the settings that are given.
 void configure(Heap& heap, const py::kwargs& changes) {
   mh_settings settings{};
   settings.struct_size = sizeof settings;
-  check(mh_get_settings(heap.get(), &settings));
-  std::string policy = settings.policy == MH_POLICY_MPS ? "mps" : "adaptive";
-  std::string spill_dir = settings.spill_dir ? settings.spill_dir : "";
-  change(changes, "policy", policy);
-  change(changes, "spill_dir", spill_dir);
-  change(changes, "forbid_paging", settings.forbid_paging);
-  change(changes, "poison", settings.poison);
-  change(changes, "idle_milliseconds", settings.idle_milliseconds);
-  change(changes, "memory_limit", settings.memory_limit);
-  change(changes, "hard_limit", settings.hard_limit);
-  change(changes, "low_watermark", settings.low_watermark);
-  change(changes, "spill_limit", settings.spill_limit);
-  change(changes, "max_buffer_length", settings.max_buffer_length);
+  uint32_t fields = 0;
+  const auto take = [&]<typename Field>(const char* name, uint32_t bit, Field& field) {
+    if (!changes.contains(name)) return;
+    field = changes.attr("pop")(name).cast<Field>();
+    fields |= bit;
+  };
+  std::string policy = "adaptive", spill_dir;
+  take("policy", MH_SETTING_POLICY, policy);
+  take("spill_dir", MH_SETTING_SPILL_DIR, spill_dir);
+  take("forbid_paging", MH_SETTING_FORBID_PAGING, settings.forbid_paging);
+  take("poison", MH_SETTING_POISON, settings.poison);
+  take("idle_milliseconds", MH_SETTING_IDLE_MILLISECONDS, settings.idle_milliseconds);
+  take("memory_limit", MH_SETTING_MEMORY_LIMIT, settings.memory_limit);
+  take("hard_limit", MH_SETTING_HARD_LIMIT, settings.hard_limit);
+  take("low_watermark", MH_SETTING_LOW_WATERMARK, settings.low_watermark);
+  take("spill_limit", MH_SETTING_SPILL_LIMIT, settings.spill_limit);
+  take("max_buffer_length", MH_SETTING_MAX_BUFFER_LENGTH, settings.max_buffer_length);
   if (!changes.empty()) throw py::type_error("unknown settings: " + std::string(py::str(changes)));
   if (policy != "mps" && policy != "adaptive") throw py::value_error("unknown policy " + policy);
   settings.policy = policy == "mps" ? MH_POLICY_MPS : MH_POLICY_ADAPTIVE;
   settings.spill_dir = spill_dir.empty() ? nullptr : spill_dir.c_str();
-  check(without_gil([&] { return mh_configure(heap.get(), &settings); }));
+  check(without_gil([&] { return mh_change_settings(heap.get(), &settings, fields); }));
 }
 
 py::dict stats(Heap& heap) {

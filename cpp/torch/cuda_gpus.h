@@ -83,11 +83,12 @@ class Gpus {
   void set_fraction(c10::DeviceIndex device, double fraction) {
     TORCH_CHECK(fraction >= 0 && fraction <= 1, "the memory fraction must be from 0 to 1, not ",
                 fraction);
-    mh_settings changed = settings(device);
+    mh_settings changed{};
+    changed.struct_size = sizeof changed;
     const auto cap =
         static_cast<uint64_t>(fraction * static_cast<double>(peek(device).device_size));
     changed.hard_limit = fraction == 1 ? 0 : std::max<uint64_t>(cap, 1);
-    check(mh_configure(heap(device), &changed));
+    check(mh_change_settings(heap(device), &changed, MH_SETTING_HARD_LIMIT));
     at(device).fraction = fraction;
   }
 

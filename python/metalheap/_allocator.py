@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 import re
 
@@ -41,7 +40,7 @@ class Allocator:
         private_storage: bool = False,
         like: str | None = None,
     ) -> None:
-        self._settings = Settings.resolve(
+        settings = Settings.resolve(
             policy=policy,
             memory_limit=memory_limit,
             permit_exceeding_system_ram=permit_exceeding_system_ram,
@@ -61,7 +60,7 @@ class Allocator:
             raise ValueError(f"private_storage is only for Metal, not for {device!r}")
         self._gpu = ordinal if kind == "cuda" and not is_virtual else None
         self._heap = Heap(kind, ordinal, is_virtual, is_private)
-        self._settings.apply_to(self._heap)
+        settings.apply_to(self._heap)
         self._heap.set_flush_callback(self._queue.flush)
 
     def allocate(self, size: int) -> Buffer:
@@ -88,9 +87,7 @@ class Allocator:
 
     def set_memory_limit(self, limit: Size | None) -> None:
         """Shrink the cache to a new limit at once. None is what the device can hold."""
-        settings = dataclasses.replace(self._settings, memory_limit=limit)
-        settings.apply_to(self._heap)
-        self._settings = settings
+        Settings.only_limit(limit).apply_to(self._heap)
 
     def empty_cache(self) -> None:
         """Give back all cached memory. What is in flight stays."""

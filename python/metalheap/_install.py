@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 @dataclasses.dataclass
 class _Installation:
     heaps: list[Heap]
-    settings: Settings
     is_active: bool = True
 
 
@@ -100,13 +99,10 @@ def set_memory_limit(limit: Size | None, device: Device | None = None) -> None:
     """Shrink the cache to a new limit at once. None is what the device can hold."""
     with _lock:
         kind, index = _choose(device)
-        installation = _installations[kind]
-        settings = dataclasses.replace(installation.settings, memory_limit=limit)
-        for heap in installation.heaps if index is None else [heap_for(device)]:
+        settings = Settings.only_limit(limit)
+        for heap in _installations[kind].heaps if index is None else [heap_for(device)]:
             settings.apply_to(heap)
             _share_between_ranks(kind, heap, settings)
-        if index is None:
-            installation.settings = settings
 
 
 def empty_cache(device: Device | None = None) -> None:
@@ -141,20 +137,21 @@ def _attach(kind: str, given: dict[str, object]) -> None:
     if earlier is not None and earlier.is_active:
         if all(value is None for value in given.values()):
             return
-        settings = earlier.settings.changed(**given)
+        settings = Settings.only(**given)
     else:
         settings = Settings.resolve(**given)
     heaps = load_backend(kind).attach(settings)
     for heap in heaps:
         heap.keep_for_ever()
         _share_between_ranks(kind, heap, settings)
-    _installations[kind] = _Installation(heaps, settings)
+    _installations[kind] = _Installation(heaps)
 
 
 def _share_between_ranks(kind: str, heap: Heap, settings: Settings) -> None:
     """Ranks grow in step, so each would see the same free RAM and all would take it."""
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    if kind != "cuda" and settings.memory_limit is None and ranks.isdecimal() and int(ranks) > 1:
+    is_unlimited = settings.names("memory_limit") and settings.memory_limit is None
+    if kind != "cuda" and is_unlimited and ranks.isdecimal() and int(ranks) > 1:
         heap.configure(memory_limit=max(1, heap.stats()["limit"] // int(ranks)))
 
 

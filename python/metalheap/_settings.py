@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+from collections import ChainMap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,8 @@ class Settings:
     max_buffer_length: Size | None = None
     poison: bool = False
     idle_seconds: float = 3.0
+    named: frozenset[str] | None = None
+    """Those that `apply_to` sets, leaving the heap's others as they are. None is all."""
 
     @classmethod
     def resolve(cls, **given: object) -> Settings:
@@ -44,14 +47,20 @@ class Settings:
             if given.get(name) is None
             and (text := os.environ.get(variable := f"METALHEAP_{name.upper()}", "").strip())
         }
-        return cls(**inherited).changed(**given)
+        return cls(**inherited | _checked(given))
 
-    def changed(self, **given: object) -> Settings:
-        """Return a copy with those of `given` that are not None."""
-        changes = {
-            name: _CHECKS[name](value, name) for name, value in given.items() if value is not None
-        }
-        return dataclasses.replace(self, **changes)
+    @classmethod
+    def only(cls, **given: object) -> Settings:
+        """Return a change of just those of `given` that are not None."""
+        changes = _checked(given)
+        return cls(**changes, named=frozenset(changes))
+
+    @classmethod
+    def only_limit(cls, limit: Size | None) -> Settings:
+        return cls(memory_limit=limit, named=frozenset({"memory_limit"}))
+
+    def names(self, name: str) -> bool:
+        return self.named is None or name in self.named
 
     def apply_to(self, heap: Heap) -> None:
         """Set all of these on the heap, or raise and set none."""
@@ -62,16 +71,23 @@ class Settings:
             return 0 if size is None else parse_size(size, total, name=name)
 
         never = self.idle_seconds * 1000 >= 2**31
-        heap.configure(
-            policy=self.policy,
-            memory_limit=in_bytes("memory_limit"),
-            forbid_paging=not self.permit_exceeding_system_ram,
-            spill_dir=self.spill_dir or "",
-            spill_limit=in_bytes("spill_limit"),
-            max_buffer_length=in_bytes("max_buffer_length"),
-            poison=self.poison,
-            idle_milliseconds=-1 if never else math.ceil(self.idle_seconds * 1000),
-        )
+        for_heap: dict[str, dict[str, Any]] = {
+            "policy": {"policy": self.policy},
+            "memory_limit": {"memory_limit": in_bytes("memory_limit")},
+            "permit_exceeding_system_ram": {"forbid_paging": not self.permit_exceeding_system_ram},
+            "spill_dir": {"spill_dir": self.spill_dir or ""},
+            "spill_limit": {"spill_limit": in_bytes("spill_limit")},
+            "max_buffer_length": {"max_buffer_length": in_bytes("max_buffer_length")},
+            "poison": {"poison": self.poison},
+            "idle_seconds": {
+                "idle_milliseconds": -1 if never else math.ceil(self.idle_seconds * 1000)
+            },
+        }
+        heap.configure(**ChainMap(*(each for name, each in for_heap.items() if self.names(name))))
+
+
+def _checked(given: dict[str, object]) -> dict[str, Any]:
+    return {name: _CHECKS[name](value, name) for name, value in given.items() if value is not None}
 
 
 def parse_flag(value: object, name: str) -> bool:

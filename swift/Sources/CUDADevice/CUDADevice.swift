@@ -3,22 +3,24 @@ import HostDevice
 
 /// One NVIDIA GPU, through the driver's virtual memory calls. A heap is a range of addresses, and
 /// its pages are the GPU's own or, when spilled, the host's.
-public final class CUDADevice: Device {
+public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
   public let traits: DeviceTraits
   private let gpu: GPU
   private let host = SystemMemory()
-  private var table: PageTable
+  private var table: AliasTable<DriverMapper>
 
   public init(ordinal: Int) throws(DeviceError) {
     gpu = try GPU(ordinal: ordinal)
-    table = PageTable(on: gpu)
+    table = AliasTable(DriverMapper(on: gpu))
     var traits = DeviceTraits(
       name: "cuda", size: gpu.size, maxBufferLength: max(gpu.size, host.size), alignment: 512,
-      pageSize: gpu.pageSize, ordering: .streams, reservation: 2 * gpu.size)
-    traits.spillDescription = "host memory"
+      pageSize: gpu.pageSize)
     traits.paysForEachSpilledAccess = true
     self.traits = traits
   }
+
+  public var reservation: Int { 2 * gpu.size }
+  public var spillPlace: String? { "host memory" }
 
   public func capacity(resident: Int) -> Int {
     // Kernels load at their first launch, and fail outright if the GPU is full.
@@ -45,6 +47,8 @@ public final class CUDADevice: Device {
     }
   }
 
+  public func contents(of extent: Extent, address: Address) -> UnsafeMutableRawPointer? { nil }
+
   public func poison(_ extent: Extent, address: Address, stream: Stream) {
     gpu.fill(extent, with: 0xFF, on: stream)
   }
@@ -52,7 +56,9 @@ public final class CUDADevice: Device {
   public func commit(_ pages: Extent) throws(DeviceError) {
     guard let properties = pages.heap.backing == .resident ? gpu.residentPages : gpu.hostPages
     else { throw Self.noHostPages }
-    try gpu.withContext { () throws(DeviceError) in try table.create(pages, like: properties) }
+    try gpu.withContext { [mapper = table.mapper] () throws(DeviceError) in
+      try table.create(pages) { () throws(DeviceError) in try mapper.makePage(like: properties) }
+    }
   }
 
   public func decommit(_ pages: Extent) throws(DeviceError) {
@@ -62,7 +68,9 @@ public final class CUDADevice: Device {
   public func move(_ source: Extent, to target: Extent, busyOn: Stream?) -> Int {
     do {
       try gpu.withContext { () throws(DeviceError) in
-        try table.move(source, to: target, busyOn: busyOn)
+        var departure: Departure?
+        if let busyOn { departure = try Departure(on: gpu, stream: busyOn) }
+        try table.move(source, to: target, after: departure)
       }
       return source.length
     } catch {
@@ -70,13 +78,14 @@ public final class CUDADevice: Device {
     }
   }
 
-  public func aliases(in gap: Extent, mayAsk: Bool) -> [Alias] {
-    table.aliases(in: gap, mayAsk: mayAsk)
-  }
+  public func page(aliasedAt address: Address) -> Address? { table.page(aliasedAt: address) }
+  public func isAliasInUse(at address: Address) -> Bool { table.isAliasInUse(at: address) }
 
   public func allowAccess(from ordinal: Int) throws(DeviceError) {
     let peer = try gpu.driver.findDevice(ordinal)
-    try gpu.withContext { () throws(DeviceError) in try table.allowAccess(from: peer) }
+    // An alias needs it too, as it becomes the page's address again without a call.
+    let addresses = table.mappedAddresses
+    try gpu.withContext { () throws(DeviceError) in try table.mapper.admit(peer, to: addresses) }
   }
 
   public func makeFence(on stream: Stream) throws(DeviceError) -> Fence {

@@ -38,8 +38,7 @@ final class GPU {
     var (size, pageSize, hostPageSize) = (0, 0, 0)
     try driver.check(driver.totalMemory(&size, id), "read the GPU's size")
     try driver.check(driver.pageSize(&pageSize, &resident, 0), "read the GPU's page size")
-    // A driver call costs the same for a page of any size. Beyond this, part pages waste over 1%.
-    pageSize = max(pageSize, 4.mebibytes)
+    pageSize = max(pageSize, DeviceTraits.cudaPageSize)
     let mapsHost = driver.pageSize(&hostPageSize, &host, 0) == 0 && hostPageSize <= pageSize
     (self.driver, self.id, self.size, self.pageSize) = (driver, id, size, pageSize)
     (residentPages, hostPages) = (resident, mapsHost ? host : nil)

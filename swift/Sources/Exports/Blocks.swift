@@ -29,14 +29,19 @@ public func mh_allocate_at(
 
 @c @implementation
 public func mh_free(_ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in try heap.free(Address(bitPattern: address)) }
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
+    let block = Address(bitPattern: address)
+    if heap.isOrphaned { try heap.abandon(block) } else { try heap.free(block) }
+  }
 }
 
 @c @implementation
 public func mh_free_later(_ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!)
   -> mh_status
 {
-  call(allocator) { heap throws(AllocatorError) in try heap.freeLater(Address(bitPattern: address))
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
+    let block = Address(bitPattern: address)
+    if heap.isOrphaned { try heap.abandon(block) } else { try heap.freeLater(block) }
   }
 }
 
@@ -44,7 +49,9 @@ public func mh_free_later(_ allocator: OpaquePointer!, _ address: UnsafeMutableR
 public func mh_complete(_ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!)
   -> mh_status
 {
-  call(allocator) { heap throws(AllocatorError) in try heap.complete(Address(bitPattern: address)) }
+  call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in
+    try heap.complete(Address(bitPattern: address))
+  }
 }
 
 @c @implementation
@@ -66,7 +73,7 @@ public func mh_get_block(
   _ allocator: OpaquePointer!, _ address: UnsafeRawPointer!,
   _ block: UnsafeMutablePointer<mh_block>!
 ) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
     let info = try heap.describe(Address(bitPattern: address))
     guard let block else { return }
     try writeSized(

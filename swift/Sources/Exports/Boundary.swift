@@ -4,15 +4,30 @@ import CMetalheap
 import CSystem
 import HeapCore
 
+/// What a C call does in a forked child, where the device did not survive the fork.
+enum WhenOrphaned {
+  case refuse
+  /// It would only let go of something, and a child must be able to clean up.
+  case skip
+  /// It never reaches the device.
+  case proceed
+}
+
 /// Runs one C call on its allocator, and turns an error into a status and this thread's message.
 @inline(__always)
-func call(_ handle: OpaquePointer?, _ body: (Allocator) throws(AllocatorError) -> Void) -> mh_status
-{
+func call(
+  _ handle: OpaquePointer?, whenOrphaned: WhenOrphaned = .refuse,
+  _ body: (Allocator) throws(AllocatorError) -> Void
+) -> mh_status {
   guard let handle else { return fail(null("allocator")) }
   // The caller keeps the allocator alive, so the hot path need not count a reference.
   return Unmanaged<Allocator>.fromOpaque(UnsafeRawPointer(handle))._withUnsafeGuaranteedRef {
     do throws(AllocatorError) {
-      try body($0)
+      if !$0.isOrphaned || whenOrphaned == .proceed {
+        try body($0)
+      } else if whenOrphaned == .refuse {
+        throw .orphaned($0.traits)
+      }
       return mh_status(MH_OK)
     } catch {
       return fail(error)
@@ -23,7 +38,7 @@ func call(_ handle: OpaquePointer?, _ body: (Allocator) throws(AllocatorError) -
 @inline(never)
 func fail(_ error: AllocatorError) -> mh_status {
   CSystem.free(pthread_getspecific(messageKey))
-  pthread_setspecific(messageKey, strdup(error.message))
+  pthread_setspecific(messageKey, error.message.copiedForC())
   let status =
     switch error.kind {
     case .outOfMemory: MH_OUT_OF_MEMORY
@@ -78,7 +93,7 @@ private func sharedSize<Value>(_ pointer: UnsafePointer<Value>) throws(Allocator
   return min(size, MemoryLayout<Value>.size)
 }
 
-private let messageKey: pthread_key_t = {
+let messageKey: pthread_key_t = {
   var key = pthread_key_t()
   pthread_key_create(&key) { CSystem.free($0) }
   return key

@@ -13,13 +13,13 @@ func makeDevice(_ choice: mh_device) throws(AllocatorError) -> any Device {
   let isVirtual = choice.is_virtual != 0
   switch Int(choice.kind) {
   case MH_DEVICE_HOST:
-    return isVirtual ? VirtualDevice(.likeHost) : HostDevice()
+    return isVirtual ? VirtualHost() : HostDevice()
   case MH_DEVICE_METAL where isVirtual:
-    let device = VirtualDevice(.likeMetal)
+    let device = VirtualMetal()
     if choice.private_storage != 0 { device.spillRoom = nil }
     return device
   case MH_DEVICE_CUDA where isVirtual:
-    return VirtualDevice(.likeCUDA)
+    return VirtualCUDA()
   case MH_DEVICE_METAL:
     #if canImport(MetalDevice)
       do {

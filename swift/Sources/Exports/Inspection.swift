@@ -7,8 +7,9 @@ import HeapCore
 public func mh_get_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePointer<mh_stats>!)
   -> mh_status
 {
-  call(allocator) { heap throws(AllocatorError) in
-    try writeSized(mh_stats(heap.stats(), deviceSize: heap.traits.size), to: stats)
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
+    let counts = heap.isOrphaned ? heap.peekStats() : heap.stats()
+    try writeSized(mh_stats(counts, deviceSize: heap.traits.size), to: stats)
   }
 }
 
@@ -16,14 +17,14 @@ public func mh_get_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePoin
 public func mh_peek_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePointer<mh_stats>!)
   -> mh_status
 {
-  call(allocator) { heap throws(AllocatorError) in
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
     try writeSized(mh_stats(heap.peekStats(), deviceSize: heap.traits.size), to: stats)
   }
 }
 
 @c @implementation
 public func mh_reset_peak_stats(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { $0.resetPeakStats() }
+  call(allocator, whenOrphaned: .proceed) { $0.resetPeakStats() }
 }
 
 @c @implementation
@@ -32,7 +33,7 @@ public func mh_walk(
   _ visit: (@convention(c) (UnsafeMutableRawPointer?, UnsafePointer<mh_range>?) -> Void)!,
   _ context: UnsafeMutableRawPointer!
 ) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
     guard let visit else { throw null("visit") }
     for range in heap.heldRanges() { withUnsafePointer(to: mh_range(range)) { visit(context, $0) } }
   }
@@ -40,17 +41,18 @@ public func mh_walk(
 
 @c @implementation
 public func mh_validate(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in try heap.validate() }
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in try heap.validate() }
 }
 
 @c @implementation
 public func mh_start_recording(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in try heap.startRecording() }
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in try heap.startRecording()
+  }
 }
 
 @c @implementation
 public func mh_stop_recording(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { $0.stopRecording() }
+  call(allocator, whenOrphaned: .proceed) { $0.stopRecording() }
 }
 
 @c @implementation
@@ -58,15 +60,14 @@ public func mh_read_events(
   _ allocator: OpaquePointer!, _ events: UnsafeMutablePointer<mh_event>!, _ capacity: Int,
   _ count: UnsafeMutablePointer<Int>!
 ) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
     guard let events, let count else { throw null("events or count") }
-    let taken = heap.readEvents(upTo: capacity < 0 ? .max : capacity)
-    for (index, event) in taken.enumerated() {
+    count.pointee = 0
+    count.pointee = try heap.readEvents(upTo: capacity < 0 ? .max : capacity) { index, event in
       events[index] = mh_event(
         nanoseconds: UInt64(event.nanoseconds), address: UInt64(event.address),
         bytes: UInt64(event.bytes), stream: event.stream, kind: event.kind.rawValue)
     }
-    count.pointee = taken.count
   }
 }
 

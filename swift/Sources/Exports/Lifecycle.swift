@@ -12,6 +12,8 @@ public func mh_create(
   do throws(AllocatorError) {
     guard let allocator else { throw null("allocator") }
     allocator.pointee = nil
+    // A fork during its first use would leave the child waiting for it for ever.
+    _ = messageKey
     let choice = try readSized(device, into: mh_device())
     let made = try Allocator(
       device: makeDevice(choice), settings: Settings(settings), isTended: choice.is_virtual == 0)
@@ -32,15 +34,29 @@ public func mh_destroy(_ allocator: OpaquePointer!) {
 public func mh_configure(_ allocator: OpaquePointer!, _ settings: UnsafePointer<mh_settings>!)
   -> mh_status
 {
-  call(allocator) { heap throws(AllocatorError) in try heap.configure(Settings(settings)) }
+  mh_change_settings(allocator, settings, UInt32(MH_SETTING_ALL))
+}
+
+@c @implementation
+public func mh_change_settings(
+  _ allocator: OpaquePointer!, _ settings: UnsafePointer<mh_settings>!, _ fields: UInt32
+) -> mh_status {
+  call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in
+    guard fields <= MH_SETTING_ALL else {
+      throw AllocatorError(.invalidArgument, "\(fields) is not a set of MH_SETTING_ bits")
+    }
+    let given = try Settings(settings)
+    try heap.configure { $0.take(Int(fields), from: given) }
+  }
 }
 
 @c @implementation
 public func mh_get_settings(
   _ allocator: OpaquePointer!, _ settings: UnsafeMutablePointer<mh_settings>!
 ) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in
-    try writeSized(mh_settings(heap.currentSettings), to: settings)
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
+    let (current, spillFolder) = heap.currentSettings
+    try writeSized(mh_settings(current, spillFolder: spillFolder), to: settings)
   }
 }
 
@@ -69,10 +85,26 @@ extension Settings {
       if spillFolder == nil { throw AllocatorError(.invalidArgument, "spill_dir is not UTF-8") }
     }
   }
+
+  fileprivate mutating func take(_ fields: Int, from given: Settings) {
+    func take<Value>(_ bit: Int, _ field: inout Value, _ value: Value) {
+      if fields & bit != 0 { field = value }
+    }
+    take(MH_SETTING_POLICY, &policy, given.policy)
+    take(MH_SETTING_FORBID_PAGING, &permitExceedingSystemRAM, given.permitExceedingSystemRAM)
+    take(MH_SETTING_POISON, &poison, given.poison)
+    take(MH_SETTING_IDLE_MILLISECONDS, &idleMilliseconds, given.idleMilliseconds)
+    take(MH_SETTING_MEMORY_LIMIT, &memoryLimit, given.memoryLimit)
+    take(MH_SETTING_HARD_LIMIT, &hardLimit, given.hardLimit)
+    take(MH_SETTING_LOW_WATERMARK, &lowWatermark, given.lowWatermark)
+    take(MH_SETTING_SPILL_LIMIT, &spillLimit, given.spillLimit)
+    take(MH_SETTING_MAX_BUFFER_LENGTH, &maxBufferLength, given.maxBufferLength)
+    take(MH_SETTING_SPILL_DIR, &spillFolder, given.spillFolder)
+  }
 }
 
 extension mh_settings {
-  fileprivate init(_ settings: Settings) {
+  fileprivate init(_ settings: Settings, spillFolder: UnsafePointer<CChar>?) {
     let bound = { (bytes: Int?) in bytes == unlimited ? UInt64.max : UInt64(bytes ?? 0) }
     self.init(
       struct_size: 0, policy: Int32(settings.policy == .mps ? MH_POLICY_MPS : MH_POLICY_ADAPTIVE),
@@ -81,17 +113,6 @@ extension mh_settings {
       memory_limit: bound(settings.memoryLimit), hard_limit: bound(settings.hardLimit),
       low_watermark: bound(settings.lowWatermark), spill_limit: bound(settings.spillLimit),
       max_buffer_length: bound(settings.maxBufferLength),
-      spill_dir: settings.spillFolder.flatMap(lastingCopy))
-  }
-}
-
-private let copiesLock = Lock()
-nonisolated(unsafe) private var copies: [String: UnsafePointer<CChar>] = [:]
-
-/// One copy of each text, kept for good, so that a pointer handed to C never dangles.
-private func lastingCopy(_ text: String) -> UnsafePointer<CChar>? {
-  copiesLock.holding {
-    if copies[text] == nil { copies[text] = UnsafePointer(strdup(text)) }
-    return copies[text]
+      spill_dir: spillFolder)
   }
 }

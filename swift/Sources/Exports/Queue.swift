@@ -6,19 +6,19 @@ import VirtualDevice
 
 @c @implementation
 public func mh_empty_cache(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { $0.emptyCache() }
+  call(allocator, whenOrphaned: .skip) { $0.emptyCache() }
 }
 
 @c @implementation
 public func mh_flush(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in try heap.flush() }
+  call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in try heap.flush() }
 }
 
 @c @implementation
 public func mh_set_flush_callback(
   _ allocator: OpaquePointer!, _ callback: mh_flush_callback!, _ context: UnsafeMutableRawPointer!
 ) -> mh_status {
-  call(allocator) { heap in
+  call(allocator, whenOrphaned: .proceed) { heap in
     guard let callback else { return heap.setFlushCallback(nil) }
     heap.setFlushCallback {
       switch Int(callback(context)) {
@@ -32,17 +32,19 @@ public func mh_set_flush_callback(
 
 @c @implementation
 public func mh_begin_capture(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { $0.beginCapture() }
+  call(allocator, whenOrphaned: .skip) { $0.beginCapture() }
 }
 
 @c @implementation
 public func mh_end_capture(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in try heap.endCapture() }
+  call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in try heap.endCapture() }
 }
 
 @c @implementation
 public func mh_release_pool(_ allocator: OpaquePointer!, _ pool: mh_pool) -> mh_status {
-  call(allocator) { heap throws(AllocatorError) in try heap.releasePool(pool) }
+  call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in
+    try heap.releasePool(pool)
+  }
 }
 
 @c @implementation

@@ -64,6 +64,11 @@ public struct Policy: Sendable, Equatable {
     }
   }
 
+  /// How much larger than the request a parked buffer may be, and still serve it.
+  func largestExcess(over size: Int, traits: DeviceTraits) -> Int {
+    traits.oneBlockPerHeap ? max(size / 8, traits.pageSize) : size / 32
+  }
+
   /// Whether a block is large enough that a poor place for it would show in the peak.
   func deservesBestPlace(_ size: Int, held: Int) -> Bool { size > held / 256 }
 

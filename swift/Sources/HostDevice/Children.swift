@@ -33,9 +33,9 @@ struct Children {
     (forks, childsEnd) = ([], nil)
   }
 
-  mutating func anyAlive(after generation: Int) -> Bool {
+  mutating func latestLivingFork() -> Int {
     forgetExited()
-    return forks.contains { $0.generation > generation }
+    return forks.last?.generation ?? 0
   }
 
   private mutating func forgetExited() {

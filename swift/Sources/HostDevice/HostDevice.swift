@@ -1,7 +1,7 @@
 import HeapCore
 
 /// The process's own memory, with files on disk past the limit.
-public final class HostDevice: Device {
+public final class HostDevice: FileSpilling, ForkSurviving {
   private let system: System
   private let memory: SystemMemory
   private let limits: ProcessLimits
@@ -14,16 +14,18 @@ public final class HostDevice: Device {
   private var lastCapacity: (bytes: Int, validUntil: Int, limits: (Int, Int))?
 
   public var traits: DeviceTraits {
-    // Under `ulimit -v` addresses are scarce, so they are taken in steps.
-    let reservation = limits.addressRoom.map { max($0 / 8, pageSize) } ?? memory.size * 2
     var traits = DeviceTraits(
-      name: "host", size: memory.size, maxBufferLength: 1 << 46, alignment: 64,
-      pageSize: pageSize, ordering: .immediate, reservation: reservation)
-    traits.survivesFork = true
+      name: "host", size: memory.size, maxBufferLength: 1 << 46, alignment: 64, pageSize: pageSize)
     traits.takesSystemRAM = true
-    traits.spillDescription = "the disk under \(spill.folder.path)"
     return traits
   }
+
+  /// Under `ulimit -v` addresses are scarce, so they are taken in steps.
+  public var reservation: Int {
+    limits.addressRoom.map { max($0 / 8, pageSize) } ?? memory.size * 2
+  }
+
+  public var spillPlace: String? { "the disk under \(spill.folder.path)" }
 
   public convenience init() { self.init(system: System()) }
 
@@ -111,17 +113,22 @@ public final class HostDevice: Device {
     UnsafeMutableRawPointer(bitPattern: address)
   }
 
+  public func poison(_ extent: Extent, address: Address, stream: Stream) {
+    contents(of: extent, address: address)?
+      .initializeMemory(as: UInt8.self, repeating: 0xFF, count: extent.length)
+  }
+
   public func willFork(generation: Int) {
     if !spill.isEmpty { children.willFork(generation: generation) }
   }
 
   public func didForkInParent() { children.didForkInParent() }
 
-  public func didForkInChild(live: [Extent]) {
+  public func didForkInChild(live: some Sequence<Extent>) {
     children.forgetAll()
     spill.isolate(live: live)
     lastCapacity = nil
   }
 
-  public func hasChildren(after generation: Int) -> Bool { children.anyAlive(after: generation) }
+  public func latestLivingFork() -> Int { children.latestLivingFork() }
 }

@@ -69,17 +69,17 @@ struct SpillFiles {
 
   /// In a forked child: makes its writes its own. Under RLIMIT_DATA there may be no room for
   /// that, and a block is then read-only.
-  mutating func isolate(live: [Extent]) {
+  mutating func isolate(live: some Sequence<Extent>) {
     for (base, (file, size)) in files {
       if (try? system.map(file: file, size, at: base, .read, isShared: false)) == nil {
         try? system.protect(base, size, .read)
-      } else {
-        for block in live where block.heap.base == base {
-          let start = Int(block.start).roundedDown(to: Int(getpagesize()))
-          try? system.protect(Address(start), Int(block.start) + block.length - start, .readWrite)
-        }
+        files[base] = nil
       }
       system.closeFile(file)
+    }
+    for block in live where files[block.heap.base] != nil {
+      let start = Int(block.start).roundedDown(to: Int(getpagesize()))
+      try? system.protect(Address(start), Int(block.start) + block.length - start, .readWrite)
     }
     files = [:]
   }

@@ -2,15 +2,14 @@ import HeapCore
 import Metal
 
 extension DeviceTraits {
-  init(of gpu: any MTLDevice, options: MTLResourceOptions, canPage: Bool) {
+  init(of gpu: any MTLDevice, options: MTLResourceOptions) {
     let alignment = gpu.placementAlignment(options: options)
     self.init(
       name: "metal", size: Int(gpu.recommendedMaxWorkingSetSize),
       maxBufferLength: gpu.maxBufferLength, alignment: alignment ?? 256,
-      pageSize: max(16.kibibytes, alignment ?? 0), ordering: .bufferObjects, reservation: nil)
+      pageSize: max(16.kibibytes, alignment ?? 0))
     oneBlockPerHeap = alignment == nil
     takesSystemRAM = true
-    spillDescription = canPage ? "macOS's swap" : nil
   }
 }
 

@@ -7,7 +7,7 @@ import Metal
 ///
 /// Every call into Metal has its own autorelease pool, since the caller's thread may have none,
 /// and a buffer left in a pool would look busy.
-public final class MetalDevice: Device {
+public final class MetalDevice: BufferMaking, Spilling, PressureReporting {
   /// A process can hold about 499,000 Metal resources. This leaves torch some of its own.
   private static let bufferLimit = 480_000
 
@@ -45,7 +45,7 @@ public final class MetalDevice: Device {
     self.options = options
     isPrivate = privateStorage
     self.ramBudget = ramBudget
-    traits = autoreleasepool { DeviceTraits(of: gpu, options: options, canPage: !privateStorage) }
+    traits = autoreleasepool { DeviceTraits(of: gpu, options: options) }
   }
 
   // MARK: Limits
@@ -55,6 +55,8 @@ public final class MetalDevice: Device {
     let others = max(0, autoreleasepool { gpu.currentAllocatedSize } - ownBytes)
     return min(traits.size - others, ramBudget - (SharedRAM.resident - resident))
   }
+
+  public var spillPlace: String? { isPrivate ? nil : "macOS's swap" }
 
   /// macOS pages shared buffers to swap files, which grow on the startup disk.
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {

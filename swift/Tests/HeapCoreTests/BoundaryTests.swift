@@ -6,9 +6,7 @@ import Testing
   @Test(arguments: Like.allCases, [Policy.adaptive, .mps])
   func theMaximumItselfIsAllowed(like: Like, policy: Policy) throws {
     for maximum in [1000, 100.mebibytes + 12345, 1.gibibytes + 1] {
-      var (traits, settings) = (like.traits, Settings())
-      (traits.maxBufferLength, settings.policy) = (maximum, policy)
-      let rig = try Rig(traits, settings: settings)
+      let rig = try Rig(like, traits: { $0.maxBufferLength = maximum }, { $0.policy = policy })
       for size in [maximum - 1, maximum] {
         #expect(try rig.heap.describe(rig.allocate(size)).requested == size)
       }

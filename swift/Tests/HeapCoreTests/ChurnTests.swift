@@ -4,14 +4,16 @@ import Testing
 
 /// A program whose pages would never stop moving.
 struct ChurnTests {
+  private let page = DeviceTraits.cudaPageSize
+
   /// Regrows tensors by a token at a time. Returns the share of the bytes that needed a page.
   @discardableResult
   private func generate(on rig: Rig, tensors count: Int = 8) throws -> Double {
     let before = rig.stats
-    var tensors = try (0..<count).map { _ in try rig.allocate(256.kibibytes) }
+    var tensors = try (0..<count).map { _ in try rig.allocate(512.kibibytes) }
     for length in 2...200 {
       for index in tensors.indices {
-        let longer = try rig.heap.allocate(UInt(length * 256.kibibytes))
+        let longer = try rig.heap.allocate(UInt(length * 512.kibibytes))
         try rig.heap.free(tensors[index])
         tensors[index] = longer
       }
@@ -30,18 +32,18 @@ struct ChurnTests {
   @Test func aGiantGetsAddressesToGrowIntoAndNoMoreMemory() throws {
     let rig = try Rig(.cuda)
     #expect(try generate(on: rig, tensors: 1) < 0.1)
-    #expect(rig.stats.peakHeld <= rig.stats.peakLive + 4.mebibytes)
+    #expect(rig.stats.peakHeld <= rig.stats.peakLive + 2 * page)
   }
 
   @Test func pagesUnderHeadroomStillServeOthers() throws {
     let rig = try Rig(.cuda)
     try generate(on: rig, tensors: 1)
     let held = rig.stats.held
-    try rig.cache(64.mebibytes)
-    let giant = try rig.allocate(34.mebibytes)
-    #expect(rig.heap.addresses[giant]?.after?.state == .headroom)
-    try rig.allocate(held - 38.mebibytes)
-    #expect(rig.stats.held <= held + 2.mebibytes)
+    try rig.cache(32 * page)
+    let giant = try rig.allocate(17 * page)
+    #expect(rig.heap.store[giant]?.after?.state == .headroom)
+    try rig.allocate(held - 19 * page)
+    #expect(rig.stats.held <= held + page)
     rig.heap.emptyCache()
     #expect(rig.stats.held == rig.stats.live)
   }
@@ -75,9 +77,9 @@ struct ChurnTests {
   }
 
   @Test func theLimitComesFirst() throws {
-    let rig = try Rig(.cuda, limit: 460.mebibytes) { $0.permitExceedingSystemRAM = false }
+    let rig = try Rig(.cuda, limit: 230 * page) { $0.permitExceedingSystemRAM = false }
     try generate(on: rig)
-    #expect(rig.stats.peakHeld <= 460.mebibytes)
+    #expect(rig.stats.peakHeld <= 230 * page)
   }
 
   @Test func aPurgeTakesTheSlackAway() throws {

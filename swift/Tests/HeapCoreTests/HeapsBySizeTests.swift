@@ -42,13 +42,11 @@ import Testing
       $0.policy = .mps
       $0.hardLimit = 170.mebibytes
     }
-    #expect(rig.heap.lowWatermark == 140.mebibytes)
+    #expect(rig.heap.ledger.lowWatermark == 140.mebibytes)
   }
 
   @Test func theMPSPolicyRefusesPastItsHighWatermark() throws {
-    var (traits, settings) = (Like.metal.traits, Settings())
-    (traits.size, settings.policy) = (1000.mebibytes, .mps)
-    let rig = try Rig(traits, settings: settings)
+    let rig = try Rig(.metal, traits: { $0.size = 1000.mebibytes }, { $0.policy = .mps })
     try rig.allocate(1664.mebibytes)
     #expect(failure { try rig.allocate(64.mebibytes) }?.kind == .outOfMemory)
   }
@@ -62,7 +60,7 @@ import Testing
     }
     try rig.heap.flush()
     rig.heap.emptyCache()
-    #expect(rig.stats.held <= 2.mebibytes)
+    #expect(rig.stats.held <= max(2.mebibytes, rig.heap.traits.pageSize))
   }
 
   @Test(arguments: [Like.host, .cuda])

@@ -15,6 +15,7 @@ private struct Driver {
 
   let rig: Rig
   var random: Seeded
+  var changesPolicy = false
   var blocks: [Held] = []
   var peakLive = 0
 
@@ -29,6 +30,9 @@ private struct Driver {
     case 95: rig.heap.emptyCache()
     case 96: try rig.heap.releasePool(1)
     case 97: rig.heap.tend(atMillisecond: random.below(100_000))
+    case 98:
+      let (policy, poison) = (random.below(2) == 0 ? Policy.mps : .adaptive, random.below(4) == 0)
+      if changesPolicy { try rig.change { ($0.policy, $0.poison) = (policy, poison) } }
     default:
       let limit = (8 + random.below(120)).mebibytes
       try rig.change { $0.memoryLimit = limit }
@@ -102,7 +106,7 @@ private struct Driver {
       let rig = try Rig(like, limit: 64.mebibytes) { $0.policy = policy }
       var faults = Seeded(state: seed)
       if seed % 2 == 1 { rig.device.shouldFail = { _ in faults.below(6) == 0 } }
-      var driver = Driver(rig: rig, random: Seeded(state: seed))
+      var driver = Driver(rig: rig, random: Seeded(state: seed), changesPolicy: seed >= 2)
       for _ in 0..<400 { try driver.step() }
       try driver.finish()
     }
@@ -116,7 +120,7 @@ private struct Driver {
     var (driver, hadHeadroom) = (Driver(rig: rig, random: Seeded(state: seed)), false)
     for step in 0..<300 {
       try driver.regrow(to: 100.mebibytes + step * 200_000)
-      hadHeadroom = hadHeadroom || rig.heap.arenas.contains { $0.headroom.first != nil }
+      hadHeadroom = hadHeadroom || rig.heap.store.allBlocks.contains { $0.state == .headroom }
       try driver.step()
       try rig.change { $0.memoryLimit = nil }
     }
@@ -140,7 +144,7 @@ private struct Driver {
   @Test func validateNoticesDamage() throws {
     let rig = try Rig(.host)
     let address = try rig.allocate(4.mebibytes)
-    let block = try #require(rig.heap.addresses[address])
+    let block = try #require(rig.heap.store[address])
     block.size -= 64
     #expect(failure(of: rig.heap.validate)?.message.contains("blocks tile their heap") == true)
     block.size += 64

@@ -9,11 +9,11 @@ enum Like: CaseIterable {
   /// Those with a queue.
   static let queued: [Like] = [.cuda, .metal]
 
-  var traits: DeviceTraits {
+  func makeDevice() -> VirtualDevice {
     switch self {
-    case .host: .likeHost
-    case .cuda: .likeCUDA
-    case .metal: .likeMetal
+    case .host: VirtualHost()
+    case .cuda: VirtualCUDA()
+    case .metal: VirtualMetal()
     }
   }
 }
@@ -23,17 +23,19 @@ struct Rig {
   let device: VirtualDevice
   let heap: Allocator
 
-  init(_ like: Like, limit: Int? = nil, configure: (inout Settings) -> Void = { _ in }) throws {
+  init(
+    _ like: Like, limit: Int? = nil, traits: (inout DeviceTraits) -> Void = { _ in },
+    _ configure: (inout Settings) -> Void
+  ) throws {
     var settings = Settings()
     settings.memoryLimit = limit
     configure(&settings)
-    try self.init(like.traits, settings: settings)
-  }
-
-  init(_ traits: DeviceTraits, settings: Settings = Settings()) throws {
-    device = VirtualDevice(traits)
+    device = like.makeDevice()
+    traits(&device.traits)
     heap = try Allocator(device: device, settings: settings)
   }
+
+  init(_ like: Like, limit: Int? = nil) throws { try self.init(like, limit: limit) { _ in } }
 
   var stats: Stats { heap.stats() }
 
@@ -60,9 +62,7 @@ struct Rig {
   }
 
   func change(_ body: (inout Settings) -> Void) throws {
-    var settings = heap.currentSettings
-    body(&settings)
-    try heap.configure(settings)
+    try heap.configure(body)
     check()
   }
 

@@ -10,10 +10,9 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
   settings.memoryLimit = 12.mebibytes
   let device = HostDevice(system: system)
   let heap = try Allocator(device: device, settings: settings)
-  heap.hasWarnedOfPaging = true
-  settings.spillFolder = scratch.path
+  _ = heap.ledger.beginExceeding()  // Only the first time is there a warning.
   var errors: [String] = []
-  do { try heap.configure(settings) } catch { return [error.message] }
+  do { try heap.configure { $0.spillFolder = scratch.path } } catch { return [error.message] }
 
   var blocks: [Int: UnsafeMutableRawBufferPointer] = [:]
   func add(_ name: Int, _ size: Int) throws {

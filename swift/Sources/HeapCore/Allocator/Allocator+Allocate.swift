@@ -1,25 +1,35 @@
-/// One request, once its size is checked and rounded.
-struct Request {
-  var requested: Int
-  var size: Int
-  /// The addresses that it takes: its size, and any headroom.
-  var span: Int
-  var isLarge: Bool
-  var stream: Stream
-  var pool: Pool
-}
-
 extension Allocator {
   /// Returns 0 for size 0.
   @inline(__always)
   public func allocate(_ size: UInt, stream: Stream = 0, pool: Pool = 0) throws(AllocatorError)
     -> Address
   {
-    if size &- 1 < SizeClass.largest, pool == 0, let shards {
-      let address = shards.allocate(Int(truncatingIfNeeded: size))
+    if size &- 1 < SizeClass.largest, pool == 0, slabs.isInUse {
+      let address = slabs.allocate(Int(truncatingIfNeeded: size))
       if address != 0 { return address }
     }
     return size == 0 ? 0 : try allocateUnderLock(size, stream: stream, pool: pool)
+  }
+
+  /// Makes a block of a pool live again where it once was, with its bytes as they are.
+  public func allocate(at address: Address, size: UInt, stream: Stream, pool: Pool)
+    throws(AllocatorError)
+  {
+    lock.lock()
+    defer { lock.unlock() }
+    let request = try makeRequest(size, stream: stream, pool: pool)
+    guard size > 0, !hasBuffers, address % UInt(traits.alignment) == 0,
+      let heap = store.allHeaps.first(where: { $0.memory.holds(address) }), heap.arena.isPrivate,
+      heap.arena.lane.pool == pool, heap.arena.lane.stream == request.stream,
+      case let offset = Int(address - heap.memory.base),
+      let free = heap.blocks.first(where: { $0.end > offset }),
+      free.state == .free, offset + request.size <= free.end,
+      heap.covers(offset: offset, size: request.size)
+    else { throw AllocatorError(.invalidArgument, "that is not cached memory of pool \(pool)") }
+    guard store.reserveRecords() else {
+      throw outOfMemory(Attempt(request: request, refusal: DeviceError.noRoomForRecords.cause))
+    }
+    _ = handOut(store.claim(free, at: offset, size: request.size), for: request, on: stream)
   }
 
   @inline(never)
@@ -28,99 +38,97 @@ extension Allocator {
   {
     lock.lock()
     defer { lock.unlock() }
-    guard size <= counters.maxBufferLength else { throw tooLarge(size) }
-    guard !isOrphaned else { throw orphaned() }
-    let request = makeRequest(Int(truncatingIfNeeded: size), stream: stream, pool: pool)
-    if let shards {
-      let shard = shards.own
-      takeTally(of: shard)
-      if size <= SizeClass.largest, pool == 0, let address = refill(shard, for: request.requested) {
-        return address
-      }
+    let request = try makeRequest(size, stream: stream, pool: pool)
+    slabs.handOverOwnTally(to: &ledger)
+    if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
+      return address
     }
-    if spillPlanner != nil && request.isLarge {
+    if spillPlanner != nil && request.kind.isLarge {
       return handOut(try plannedBlock(for: request), for: request, on: stream)
     }
-    if let block = cachedBlock(for: request, .resident) {
-      return handOut(block, for: request, on: stream)
-    }
+    if let block = cachedBlock(for: request) { return handOut(block, for: request, on: stream) }
     return handOut(try climbLadder(request), for: request, on: stream)
   }
 
   @inline(__always)
-  func makeRequest(_ size: Int, stream: Stream, pool: Pool) -> Request {
-    let rounded = settings.policy.blockSize(for: size, alignment: traits.alignment)
+  private func makeRequest(_ bytes: UInt, stream: Stream, pool: Pool) throws(AllocatorError)
+    -> Request
+  {
+    let maximum = ledger.counts.maxBufferLength
+    guard bytes <= maximum else { throw .tooLarge(bytes, maximum: maximum, on: traits) }
+    let requested = Int(truncatingIfNeeded: bytes)
+    let rounded = settings.policy.blockSize(for: requested, alignment: traits.alignment)
     // Rounding must not push a legal request past the maximum.
-    let blockSize = min(rounded, counters.maxBufferLength.roundedUp(to: traits.alignment))
+    let size = min(rounded, maximum.roundedUp(to: traits.alignment))
+    let isLarge = requested > settings.policy.largestSmallBlock
     return Request(
-      requested: size, size: blockSize, span: span(ofBlock: blockSize, pool: pool),
-      isLarge: size > settings.policy.largestSmallBlock,
-      stream: traits.ordering == .immediate ? 0 : stream, pool: pool)
+      requested: requested, size: size,
+      span: pool == 0 ? budget.span(ofBlock: size, used: store.used) : size,
+      stream: hasQueue ? stream : 0, pool: pool,
+      kind: Arena.Kind(isLarge: isLarge, backing: .resident, policy: settings.policy.name))
   }
 
   /// A block from memory that is held already.
   @inline(__always)
-  func cachedBlock(for request: Request, _ backing: Backing) -> Ref<Block>? {
-    guard let arena = findLane(for: request)?.pointer.pointee[isLarge: request.isLarge, backing],
-      reserveRecords()
-    else { return nil }
-    if traits.ordering == .bufferObjects { return cachedBuffer(for: request, in: arena) }
+  func cachedBlock(for request: Request) -> Ref<Block>? {
+    guard let arena = store.arena(for: request), store.reserveRecords() else { return nil }
+    if hasBuffers { return cachedBuffer(for: request, in: arena) }
     guard let free = arena.free.bestFit(request.span),
-      free.heap.pages?.covers(offset: free.offset, size: request.size) ?? true
+      free.heap.covers(offset: free.offset, size: request.size)
     else { return nil }
-    return claim(free, at: free.offset, for: request)
-  }
-
-  /// Makes sure that a new heap, a `claim` and a `handOut` have the records that they need.
-  @inline(__always)
-  func reserveRecords() -> Bool { blockRecords.reserve(4) && addresses.reserve() }
-
-  @inline(__always)
-  func claim(_ free: Ref<Block>, at offset: Int, size: Int) -> Ref<Block> {
-    let block = free.arena.carve(free, at: offset, size: size, records: &blockRecords)
-    block.address = block.heap.memory.base &+ Address(truncatingIfNeeded: offset)
-    used &+= size
-    return block
-  }
-
-  @inline(__always)
-  func claim(_ free: Ref<Block>, at offset: Int, for request: Request) -> Ref<Block> {
-    let block = claim(free, at: offset, size: request.size)
-    if request.span > request.size { keepHeadroom(after: block, span: request.span) }
-    return block
-  }
-
-  /// Undoes `claim`.
-  @inline(__always)
-  func unclaim(_ block: Ref<Block>) {
-    used &-= block.size
-    if let after = block.after, after.state == .headroom { releaseHeadroom(after) }
-    block.arena.coalesce(block, records: &blockRecords)
-  }
-
-  @inline(__always)
-  func handOut(_ block: Ref<Block>, for request: Request, on stream: Stream) -> Address {
-    block.requested = request.requested
-    block.generation = forkGeneration
-    addresses.insert(block)
-    demand.note(used)
-    repetition.clock &+= block.size
-    counters.live &+= request.requested
-    counters.peakLive = max(counters.peakLive, counters.live)
-    counters.allocations &+= 1
-    counters.allocatedBytes &+= request.requested
-    if settings.poison { poison(block) }
-    if recorder.isOn { record(.alloc, address: block.address, bytes: block.requested, on: stream) }
-    return block.address
+    return store.claim(free, at: free.offset, size: request.size, span: request.span)
   }
 
   @inline(never)
-  func poison(_ block: Ref<Block>) {
-    // Under capture the fill would become part of the graph, and a graph goes on using its pool's
-    // free blocks. An inherited block may be read-only.
-    guard captureDepth == 0, block.arena.lane.pool == 0, !block.arena.isInherited else { return }
-    var extent = block.extent
-    extent.length = block.requested
-    device.poison(extent, address: block.address, stream: block.arena.lane.stream)
+  private func cachedBuffer(for request: Request, in arena: Ref<Arena>) -> Ref<Block>? {
+    let excess = settings.policy.largestExcess(over: request.size, traits: traits)
+    if let block = arena.parked.bestFit(request.size), block.size <= request.size + excess,
+      inFlight.reuse(block, &store, &ledger)
+    {
+      return block
+    }
+    // Parked blocks hide the gaps that would suit it best.
+    if request.kind.isLarge, !traits.oneBlockPerHeap, !inFlight.isCapturing,
+      settings.policy.deservesBestPlace(request.size, held: ledger.counts.held)
+    {
+      inFlight.reclaimBuffers(in: arena, &store, &ledger)
+      supply.dissolveIdleBuffers(in: arena, &store)
+    }
+    return supply.placeBuffer(growth(request, in: arena, within: 0), &store, &ledger)
+  }
+
+  @inline(__always)
+  private func handOut(_ block: Ref<Block>, for request: Request, on stream: Stream) -> Address {
+    block.requested = request.requested
+    store.register(block)
+    budget.note(used: store.used, allocated: block.size)
+    ledger.countAllocation(of: request.requested)
+    inFlight.handOut(block)
+    ledger.record(.alloc, address: block.address, bytes: block.requested, on: stream)
+    return block.address
+  }
+
+  var allowsSlabs: Bool {
+    slabs.isInUse && settings.policy.usesSlabs && !settings.poison && !ledger.isRecording
+      && ledger.counts.maxBufferLength >= SizeClass.largest
+  }
+
+  /// Serves a small request from a new slab. Slabs never spill: nil sends it down the ladder.
+  @inline(never)
+  private func addSlab(for small: Request) -> Address? {
+    slabs.releaseOwnExcess(&store)
+    let size = SizeClass(fitting: small.requested).slabSize
+    var attempt = Attempt(
+      request: Request(
+        requested: size, size: size, span: size, stream: SlabCache.stream, pool: 0,
+        kind: small.kind))
+    var block = cachedBlock(for: attempt.request)
+    if block == nil {
+      refreshLimit()
+      block = grow(&attempt, within: ledger.counts.limit)
+    }
+    guard let block else { return nil }
+    budget.note(used: store.used, allocated: 0)
+    return slabs.addSlab(block, for: small.requested, &store)
   }
 }

@@ -15,47 +15,46 @@ extension Allocator {
   public func flush() throws(AllocatorError) {
     lock.lock()
     defer { lock.unlock() }
-    reclaimFinishedWork()
-    if waitForQueue() == .interrupted { throw interrupted() }
+    inFlight.reclaim(&store, &ledger)
+    if waitForQueue() == .interrupted { throw .interrupted }
   }
 
   func shouldFlush(_ attempt: Attempt) -> Bool {
     // Other threads may take what a flush frees, so go on for a while if flushes free anything.
     guard attempt.lastFlushHelped, attempt.flushes < 16 else { return false }
+    let counts = ledger.counts
     // Past the limit a flush cannot end the shortage, but what is in flight still needs a bound.
-    if counters.exceedingSystemRAM && settings.permitExceedingSystemRAM && attempt.refusal == nil {
-      let blocked = counters.inFlight + bytesAwaitingStreams(otherThan: attempt.request.stream)
-      let isNearACap =
-        attempt.request.size > room(for: .spill, within: settings.spillLimit ?? unlimited)
-      return blocked > counters.limit / 4 || (blocked > 0 && isNearACap)
+    if counts.exceedingSystemRAM && settings.permitExceedingSystemRAM && attempt.refusal == nil {
+      let blocked =
+        counts.inFlight + inFlight.mostOnStreams(otherThan: attempt.request.stream, store)
+      let room = ledger.room(for: .spill, within: settings.spillLimit ?? unlimited)
+      return blocked > counts.limit / 4 || (blocked > 0 && attempt.request.size > room)
     }
-    if counters.inFlight > 0 { return true }
-    return attempt.flushes < 2 && lanes.contains { $0.unpassedBytes > 0 }
+    if counts.inFlight > 0 { return true }
+    return attempt.flushes < 2 && store.lanes.contains { $0.progress.unpassedBytes > 0 }
   }
 
   func flushAndWait(_ attempt: inout Attempt) -> FlushOutcome {
-    let landingsBefore = landings
+    let completions = inFlight.completions
     let outcome = waitForQueue()
     attempt.flushes += 1
-    attempt.lastFlushHelped = landings != landingsBefore
+    attempt.lastFlushHelped = inFlight.completions != completions
     return outcome
   }
 
   /// Lets go of the lock while it waits, because completion handlers free blocks.
   private func waitForQueue() -> FlushOutcome {
-    guard captureDepth == 0 else { return .unsafe }
-    // Fences made before the wait are sure to have passed after it.
-    for lane in lanes { endEpoch(of: lane) }
-    let (callback, inFlight) = (flushCallback, counters.inFlight)
+    guard !inFlight.isCapturing else { return .unsafe }
+    inFlight.prepareToWait(store)
+    let (callback, bytes) = (flushCallback, ledger.counts.inFlight)
     lock.unlock()
     var outcome = FlushOutcome.done
-    if let callback { outcome = callback() } else { device.synchronize() }
+    if let callback { outcome = callback() } else { (device as? any Queueing)?.synchronize() }
     lock.lock()
     guard outcome == .done else { return outcome }
-    counters.flushes += 1
-    if recorder.isOn { record(.flush, bytes: inFlight) }
-    reclaimFinishedWork()
-    leaveModeIfWellBelowLimit()
+    ledger.countFlush(inFlight: bytes)
+    inFlight.reclaim(&store, &ledger)
+    ledger.endExceedingIfWellBelowLimit()
     return .done
   }
 }

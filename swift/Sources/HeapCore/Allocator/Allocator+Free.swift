@@ -1,24 +1,7 @@
 extension Allocator {
   @inline(__always)
   public func free(_ address: Address) throws(AllocatorError) {
-    if shards?.freeLatest(address) != true { try freeEarlier(address) }
-  }
-
-  @inline(never)
-  private func freeEarlier(_ address: Address) throws(AllocatorError) {
-    if let (slab, slot) = shards?.lockSlot(at: address) {
-      let shard = slab.shard
-      if slab.slots[slot] < Slab.deferredFlag && !shard.isBypassed {
-        shard.countFree(of: Int(slab.slots[slot]))
-        shard.putBack(slot, in: slab)
-        let needsSettling = shard.needsSettling
-        shard.lock.unlock()
-        if needsSettling { settle(shard) }
-        return
-      }
-      shard.lock.unlock()
-    }
-    try end(address, .free)
+    if !slabs.freeLatest(address) { try freeEarlier(address) }
   }
 
   /// Frees a block that work unknown to the device still uses. It is in flight until `complete`.
@@ -26,59 +9,68 @@ extension Allocator {
 
   public func complete(_ address: Address) throws(AllocatorError) { try end(address, .complete) }
 
-  enum Ending { case free, freeLater, complete }
+  /// What a free is to an orphan: the block stays in flight for good, and the device hears nothing.
+  public func abandon(_ address: Address) throws(AllocatorError) {
+    guard address != 0 else { return }
+    lock.lock()
+    defer { lock.unlock() }
+    guard let block = store[address], block.state == .live else { throw badAddress(address) }
+    end(block, .freeLater)
+  }
+
+  @inline(never)
+  private func freeEarlier(_ address: Address) throws(AllocatorError) {
+    switch slabs.free(address) {
+    case .yes: break
+    case .untidily(let shard): tidy(shard)
+    case .no: try end(address, .free)
+    }
+  }
+
+  @inline(never)
+  private func tidy(_ shard: Ref<Shard>) {
+    lock.holding {
+      slabs.tidy(shard, &store, &ledger)
+      ledger.endExceedingIfWellBelowLimit()
+      shedToLimit()
+    }
+  }
 
   @inline(never)
   private func end(_ address: Address, _ ending: Ending) throws(AllocatorError) {
     guard address != 0 else { return }
     lock.lock()
     defer { lock.unlock() }
-    if let shards { takeTally(of: shards.own) }
-    if let block = addresses[address], block.state == (ending == .complete ? .deferred : .live) {
+    slabs.handOverOwnTally(to: &ledger)
+    if let block = store[address], block.state == (ending == .complete ? .deferred : .live) {
       if spillPlanner != nil { tellPlanner(ofEnded: address) }
       end(block, ending)
-    } else if !endSlot(at: address, ending) {
+    } else if let bytes = slabs.endSlot(at: address, ending, &ledger) {
+      if ending == .freeLater { ledger.countInFlight(bytes) }
+      if ending == .complete { inFlight.complete(bytes, &ledger) }
+    } else {
       throw badAddress(address)
     }
-    if recorder.isOn && ending != .complete { record(.free, address: address) }
-    if counters.exceedingSystemRAM { leaveModeIfWellBelowLimit() }
-    if counters.resident > counters.limit { shedToLimit() }
+    if ending != .complete { ledger.record(.free, address: address) }
+    if ledger.counts.exceedingSystemRAM { ledger.endExceedingIfWellBelowLimit() }
+    if ledger.counts.resident > ledger.counts.limit { shedToLimit() }
   }
 
   @inline(__always)
   private func end(_ block: Ref<Block>, _ ending: Ending) {
     if ending == .complete {
-      land(block.requested)
+      inFlight.complete(block.requested, &ledger)
     } else {
-      counters.live &-= block.requested
-      counters.frees &+= 1
+      ledger.countFree(of: block.requested)
     }
-    if ending == .freeLater {
-      block.state = .deferred
-      counters.inFlight &+= block.requested
-      return
-    }
-    addresses.remove(block)
-    if block.hasOtherStreams { waitForOtherStreams(block) } else { retire(block) }
+    if ending == .freeLater { return inFlight.postpone(block, &ledger) }
+    inFlight.take(block, &store, &ledger)
   }
 
-  /// Puts a freed block back in the cache, as soon as the device's ordering allows.
-  @inline(__always)
-  func retire(_ block: Ref<Block>) {
-    if block.generation != forkGeneration && isReadableByChildren(block) {
-      block.state = .quarantined
-      quarantine.append(block)
-      return
-    }
-    if traits.ordering == .bufferObjects { return park(block) }
-    if settings.poison { poison(block) }
-    if traits.ordering == .streams { block.arena.lane.stamp(block) }
-    unclaim(block)
-  }
-
-  /// Counts a block out of flight.
-  func land(_ bytes: Int) {
-    counters.inFlight &-= bytes
-    landings &+= 1
+  @inline(never)
+  func badAddress(_ address: Address) -> AllocatorError {
+    let isOwn =
+      store[address] != nil || !hasBuffers && store.allHeaps.contains { $0.memory.holds(address) }
+    return .badAddress(address, isInOwnMemory: isOwn)
   }
 }

@@ -25,10 +25,10 @@ extension Allocator {
   /// Asks the device which work has finished and how much it can hold.
   public func stats() -> Stats {
     lock.holding {
-      reclaimFinishedWork()
+      inFlight.reclaim(&store, &ledger)
       refreshLimit()
-      inFlightOnStreams = bytesAwaitingStreams()
-      withShardsStill(leaveModeIfWellBelowLimit)
+      inFlight.measure(store)
+      withSlabsPaused { ledger.endExceedingIfWellBelowLimit() }
       return snapshot()
     }
   }
@@ -36,32 +36,29 @@ extension Allocator {
   /// Makes no device call, so `inFlight` and `limit` are as last seen.
   public func peekStats() -> Stats { lock.holding(snapshot) }
 
-  public func resetPeakStats() {
-    lock.holding {
-      withShardsStill {
-        counters.peakLive = counters.live
-        counters.peakHeld = counters.held
-        counters.peakSpilled = counters.spilled
-      }
-    }
-  }
+  public func resetPeakStats() { lock.holding { withSlabsPaused { ledger.resetPeaks() } } }
 
+  /// An orphan's blocks have no contents.
   public func describe(_ address: Address) throws(AllocatorError) -> BlockInfo {
     lock.lock()
     defer { lock.unlock() }
-    if let info = describeSlot(at: address) { return info }
-    guard let block = addresses[address], block.state == .live else { throw badAddress(address) }
+    if let (extent, requested) = slabs.slot(at: address) {
+      return BlockInfo(
+        requested: requested, size: extent.length,
+        contents: device.contents(of: extent, address: address), stream: 0, isSpilled: false)
+    }
+    guard let block = store[address], block.state == .live else { throw badAddress(address) }
     return BlockInfo(
       requested: block.requested, size: block.size,
-      contents: device.contents(of: block.extent, address: address),
+      contents: isOrphaned ? nil : device.contents(of: block.extent, address: address),
       stream: block.arena.lane.stream, isSpilled: block.arena.backing == .spill)
   }
 
   /// All held memory, by heap and then by offset.
   public func heldRanges() -> [HeldRange] {
     lock.holding {
-      withShardsStill {
-        allHeaps.reversed().enumerated().flatMap { number, heap in
+      withSlabsPaused {
+        store.allHeaps.reversed().enumerated().flatMap { number, heap in
           heap.blocks.flatMap { ranges(of: $0, heapNumber: number) }
         }
       }
@@ -71,26 +68,20 @@ extension Allocator {
   /// Runs `body` while the allocator makes no call to its device.
   public func withDeviceStill<Result>(_ body: () -> Result) -> Result { lock.holding(body) }
 
-  var allHeaps: [Ref<Heap>] { arenas.flatMap { $0.heaps } }
-
   func snapshot() -> Stats {
-    var stats = withShardsStill { counters }
-    stats.inFlight = min(totalInFlight, stats.held - stats.live)
+    var stats = withSlabsPaused { ledger.counts }
+    stats.inFlight = min(inFlight.bytes(ledger), stats.held - stats.live)
     return stats
   }
 
-  var totalInFlight: Int {
-    quarantine.reduce(counters.inFlight + inFlightOnStreams) { $0 + $1.requested }
-  }
-
-  /// The live blocks that a block stands for: itself, its slots, or none.
-  func liveBlocks(in block: Ref<Block>) -> [(address: Address, requested: Int)] {
-    if block.state == .slab { return shards?.map[block.address]?.liveSlots ?? [] }
-    return block.state == .live ? [(block.address, block.requested)] : []
+  func withSlabsPaused<Result>(_ body: () -> Result) -> Result {
+    slabs.pause(&ledger)
+    defer { slabs.resume() }
+    return body()
   }
 
   private func ranges(of block: Ref<Block>, heapNumber: Int) -> [HeldRange] {
-    let requested = liveBlocks(in: block).reduce(0) { $0 + $1.requested }
+    let requested = slabs.liveBlocks(in: block).reduce(0) { $0 + $1.requested }
     let state: HeldRange.State =
       switch block.state {
       case .live, .slab, .parked: requested > 0 ? .live : .cached
@@ -98,11 +89,11 @@ extension Allocator {
       case .parkedBusy, .deferred, .waiting, .quarantined: .inFlight
       }
     let lane = block.arena.lane
-    return block.heap.heldRanges(in: block.offset..<block.end).map { bytes in
+    return block.heap.runs(held: true, in: block.bytes).map { bytes in
       HeldRange(
         heap: heapNumber, bytes: bytes, requested: requested,
         address: block.isUnused ? block.heap.extent(bytes).start : block.address,
-        stream: traits.ordering == .immediate ? 0 : lane.stream, pool: lane.pool, state: state,
+        stream: hasQueue ? lane.stream : 0, pool: lane.pool, state: state,
         isSpilled: block.arena.backing == .spill)
     }
   }

@@ -13,24 +13,24 @@ extension Allocator {
   func climbLadder(_ request: Request) throws(AllocatorError) -> Ref<Block> {
     var attempt = Attempt(request: request)
     while true {
-      reclaimFinishedWork()
+      inFlight.reclaim(&store, &ledger)
       shedToLimit()  // Ends an overshoot, before a new block pins its heap.
-      if let block = cachedBlock(for: request, .resident) { return block }
+      if let block = cachedBlock(for: request) { return block }
 
       refreshLimit()
-      if let block = grow(&attempt, .resident, within: counters.limit) { return block }
+      if let block = grow(&attempt, within: ledger.counts.limit) { return block }
 
       if mayGainByPurging(attempt), purge(.resident) > 0,
-        let block = grow(&attempt, .resident, within: counters.limit)
+        let block = grow(&attempt, within: ledger.counts.limit)
       {
         return block
       }
 
       guard shouldFlush(attempt) else { break }
       let outcome = flushAndWait(&attempt)
-      if outcome == .interrupted { throw interrupted() }
+      if outcome == .interrupted { throw .interrupted }
       if outcome == .unsafe {
-        if let block = grow(&attempt, .resident, within: unlimited) { return block }
+        if let block = grow(&attempt, within: unlimited) { return block }
         break
       }
     }
@@ -38,39 +38,50 @@ extension Allocator {
     if let block = page(&attempt) { return block }
 
     // Idle spilled memory counts against the hard limit, and takes up address space and disk.
-    if purge() > 0, let block = grow(&attempt, .resident, within: counters.limit) ?? page(&attempt)
-    {
+    if purge() > 0, let block = grow(&attempt, within: ledger.counts.limit) ?? page(&attempt) {
       return block
     }
     throw outOfMemory(attempt)
   }
 
   /// Takes more from the device, while keeping that backing's bytes within `ceiling`.
-  func grow(_ attempt: inout Attempt, _ backing: Backing, within ceiling: Int) -> Ref<Block>? {
-    let request = attempt.request
+  func grow(_ attempt: inout Attempt, _ backing: Backing = .resident, within ceiling: Int)
+    -> Ref<Block>?
+  {
+    let request = backing == .spill ? attempt.request.spilled : attempt.request
+    if isTended { Registry.startTending() }
     do throws(DeviceError) {
-      guard reserveRecords(), let arena = openArena(for: request, backing) else {
+      guard store.reserveRecords(), let arena = store.openArena(for: request) else {
         throw .noRoomForRecords
       }
-      if growsByPages { return try growByPages(request, in: arena, within: ceiling) }
-      return try growByHeap(request, in: arena, within: ceiling)
+      // A few scattered empty slabs would pin a whole page each.
+      if request.kind.isLarge && settings.policy.commitsPages { slabs.releaseEmptySlabs(&store) }
+      return try supply.grow(growth(request, in: arena, within: ceiling), &store, &ledger, &budget)
     } catch {
       attempt.refusal = error.cause
       return nil
     }
   }
 
-  /// How many more bytes may be held. Negative when a limit is passed already.
-  func room(for backing: Backing, within ceiling: Int) -> Int {
-    let taken = backing == .resident ? counters.resident : counters.spilled
-    return min(ceiling - taken, hardLimit - counters.held)
+  func growth(_ request: Request, in arena: Ref<Arena>, within ceiling: Int) -> Growth {
+    Growth(
+      request: request, arena: arena, ceiling: ceiling, policy: settings.policy,
+      isCapturing: inFlight.isCapturing)
   }
 
-  private var growsByPages: Bool { traits.commitsPages && settings.policy.commitsPages }
+  @inline(never)
+  func outOfMemory(_ attempt: Attempt) -> AllocatorError {
+    ledger.countOutOfMemory()
+    let stats = snapshot()
+    return .outOfMemory(
+      attempt.request, refusal: attempt.refusal, stats, hardLimit: ledger.hardLimit,
+      capacity: device.capacity(resident: stats.resident), settings, traits)
+  }
 
   /// Growing by pages has already drawn on the idle ones. While paging, a purge on each request
   /// would only drop those that the next smaller request can use.
   private func mayGainByPurging(_ attempt: Attempt) -> Bool {
-    !counters.exceedingSystemRAM || !growsByPages || attempt.refusal != nil
+    !ledger.counts.exceedingSystemRAM || !supply.growsByPages(under: settings.policy)
+      || attempt.refusal != nil
   }
 }

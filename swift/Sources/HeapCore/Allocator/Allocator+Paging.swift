@@ -4,43 +4,45 @@ import CSystem
 /// the limit.
 extension Allocator {
   func page(_ attempt: inout Attempt) -> Ref<Block>? {
-    guard settings.permitExceedingSystemRAM, let block = spilledBlock(&attempt) else { return nil }
-    setExceeding(true)
-    warnOfPagingOnce()
+    guard settings.permitExceedingSystemRAM, let spilling = device as? any Spilling,
+      let block = spilledBlock(&attempt, on: spilling)
+    else { return nil }
+    if ledger.beginExceeding(), let place = spilling.spillPlace { warnOfPaging(to: place) }
     if traits.paysForEachSpilledAccess && spillPlanner == nil { spillPlanner = SpillPlanner() }
     return block
   }
 
-  /// The gap to the limit keeps a program near it from switching on every request.
+  /// Stands in for the usual path, for large requests while there is a planner.
   @inline(never)
-  func leaveModeIfWellBelowLimit() {
-    guard counters.exceedingSystemRAM else { return }
-    let total = counters.live + counters.inFlight
-    if total <= counters.limit / 4 * 3 { setExceeding(false) }
+  func plannedBlock(for request: Request) throws(AllocatorError) -> Ref<Block> {
+    var attempt = Attempt(request: request)
+    let limit = ledger.counts.limit
+    let isChosen =
+      request.pool == 0 && spillPlanner?.shouldSpill(request.size, limit: limit) == true
+    let ready = (isChosen ? page(&attempt) : nil) ?? cachedBlock(for: request)
+    let block = if let ready { ready } else { try climbLadder(request) }
+    spillPlanner?.noteAllocation(
+      at: block.address, size: request.size, isSpilled: block.arena.backing == .spill,
+      used: store.used)
+    return block
   }
 
-  /// Tells the device that the spilled pages wholly under a new block hold nothing worth reading.
-  func recycleSpilledPages(under block: Ref<Block>) throws(DeviceError) {
-    for bytes in block.heap.heldRanges(in: wholePages(in: block)) {
-      do {
-        try device.recycle(block.heap.extent(bytes))
-      } catch {
-        mark(bytes, in: block.heap, committed: false)
-        throw error
-      }
-    }
+  @inline(never)
+  func tellPlanner(ofEnded address: Address) {
+    spillPlanner?.noteFree(at: address, used: store.used, limit: ledger.counts.limit)
+    if spillPlanner?.isObsolete(limit: ledger.counts.limit) == true { spillPlanner = nil }
   }
 
-  private func spilledBlock(_ attempt: inout Attempt) -> Ref<Block>? {
+  private func spilledBlock(_ attempt: inout Attempt, on spilling: any Spilling) -> Ref<Block>? {
     // Large blocks on pages go through `grow` even when cached, to be recycled.
-    if !attempt.request.isLarge || !traits.commitsPages,
-      let block = cachedBlock(for: attempt.request, .spill)
+    if !attempt.request.kind.isLarge || hasBuffers,
+      let block = cachedBlock(for: attempt.request.spilled)
     {
       return block
     }
     let capacity: Int
     do {
-      capacity = try device.spillCapacity(spilled: counters.spilled)
+      capacity = try spilling.spillCapacity(spilled: ledger.counts.spilled)
     } catch {
       attempt.refusal = error.cause
       return nil
@@ -48,28 +50,19 @@ extension Allocator {
     let ceiling = min(capacity, settings.spillLimit ?? unlimited)
     attempt.refusal = nil
     if let block = grow(&attempt, .spill, within: ceiling) { return block }
-    if attempt.refusal == nil && counters.held + attempt.request.size <= hardLimit {
-      let bound = ceiling < capacity ? "the spill limit" : spillPlace
-      attempt.refusal = "\(bound) leaves room for \(max(0, ceiling - counters.spilled).asBytes)"
+    if attempt.refusal == nil && ledger.counts.held + attempt.request.size <= ledger.hardLimit {
+      let bound = ceiling < capacity ? "the spill limit" : spilling.spillPlace ?? "spill memory"
+      let room = max(0, ceiling - ledger.counts.spilled)
+      attempt.refusal = "\(bound) leaves room for \(room.asBytes)"
     }
     return nil
   }
 
-  private var spillPlace: String { device.traits.spillDescription ?? "spill memory" }
-
-  private func setExceeding(_ isExceeding: Bool) {
-    guard counters.exceedingSystemRAM != isExceeding else { return }
-    counters.exceedingSystemRAM = isExceeding
-    if recorder.isOn { record(.mode, bytes: isExceeding ? 1 : 0) }
-  }
-
-  private func warnOfPagingOnce() {
-    guard !hasWarnedOfPaging, traits.spillDescription != nil else { return }
-    hasWarnedOfPaging = true
+  private func warnOfPaging(to place: String) {
     let warning = """
-      metalheap: warning: the \(traits.name) memory limit of \(counters.limit.asBytes) is reached, \
-      so paging to \(spillPlace) has begun. That is slower. To get an out-of-memory error instead, \
-      pass permit_exceeding_system_ram=False or set METALHEAP_PERMIT_EXCEEDING_SYSTEM_RAM=0.
+      metalheap: warning: the \(traits.name) memory limit of \(ledger.counts.limit.asBytes) is \
+      reached, so paging to \(place) has begun. That is slower. To get an out-of-memory error \
+      instead, pass permit_exceeding_system_ram=False or set METALHEAP_PERMIT_EXCEEDING_SYSTEM_RAM=0.
 
       """
     _ = write(STDERR_FILENO, warning, warning.utf8.count)

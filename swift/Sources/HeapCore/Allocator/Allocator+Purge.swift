@@ -1,48 +1,55 @@
-/// Giving cached memory back to the device.
+/// Giving cached memory back to the device. None of this ever waits for queued work.
 extension Allocator {
-  /// Never waits, so what is in flight stays.
   public func emptyCache() {
     lock.holding {
-      reclaimFinishedWork()
+      inFlight.reclaim(&store, &ledger)
       purge()
+    }
+  }
+
+  /// One look by the background thread.
+  public func tend(atMillisecond now: Int) {
+    lock.holding {
+      guard !isOrphaned, !inFlight.isCapturing else { return }
+      let stats = snapshot()
+      let isPressed = (device as? any PressureReporting)?.takePressureEvent() == true
+      let surplus = budget.surplus(
+        at: now, patience: settings.idleMilliseconds, used: store.used, stats)
+      guard stats.held > stats.live else { return }
+      refreshLimit()
+      shedToLimit()
+      guard isPressed || surplus > 0 else { return }
+      inFlight.reclaim(&store, &ledger)
+      let released = purge(wanted: isPressed ? unlimited : surplus)
+      budget.noteSurplusReleased(released, held: ledger.counts.held)
     }
   }
 
   /// Gives back `wanted` bytes or as many as it can, spilled ones first, and returns how many.
   @discardableResult
   func purge(_ only: Backing? = nil, wanted: Int = unlimited) -> Int {
-    guard captureDepth == 0 else { return 0 }
-    releaseEmptySlabs()
-    arenas.forEach(dissolveParkedBlocks)
-    let before = counters.held
-    var lacking: Int { wanted - (before - counters.held) }
-    for backing in [Backing.spill, .resident] where only == nil || only == backing {
-      // An empty heap of pages can shrink by the page, so it goes whole only in a full purge.
-      if wanted == unlimited { releaseEmptyHeaps(backing) }
-      for run in idleRuns(backing, wanted: lacking) { try? decommit(run.bytes, in: run.heap) }
-      releaseEmptyHeaps(backing, wanted: lacking)
-    }
-    dropEmptyArenas()
-    countPurge(before - counters.held)
-    return before - counters.held
+    guard !inFlight.isCapturing else { return 0 }
+    slabs.releaseEmptySlabs(&store)
+    for arena in store.arenas { supply.dissolveIdleBuffers(in: arena, &store) }
+    let before = ledger.counts.held
+    var released: Int { before - ledger.counts.held }
+    if only != .resident { supply.giveBack(.spill, wanted: wanted, &store, &ledger) }
+    if only != .spill { supply.giveBack(.resident, wanted: wanted - released, &store, &ledger) }
+    store.dropEmptyArenas { inFlight.forget($0) }
+    guard released > 0 else { return 0 }
+    ledger.countPurge(of: released)
+    budget.forget(used: store.used)
+    return released
   }
 
   /// Gives back what the cache holds above the limits.
   @inline(never)
   func shedToLimit() {
-    guard counters.resident > counters.limit || counters.held > hardLimit else { return }
-    reclaimFinishedWork()
-    if counters.resident > counters.limit {
-      purge(.resident, wanted: counters.resident - counters.limit)
-    }
-    if counters.held > hardLimit { purge(wanted: counters.held - hardLimit) }
-  }
-
-  func countPurge(_ bytes: Int) {
-    guard bytes > 0 else { return }
-    counters.purges += 1
-    demand.forget(used: used)
-    churn = Churn()
-    if recorder.isOn { record(.purge, bytes: bytes) }
+    guard ledger.isOverALimit else { return }
+    inFlight.reclaim(&store, &ledger)
+    let overLimit = ledger.counts.resident - ledger.counts.limit
+    if overLimit > 0 { purge(.resident, wanted: overLimit) }
+    let overHardLimit = ledger.counts.held - ledger.hardLimit
+    if overHardLimit > 0 { purge(wanted: overHardLimit) }
   }
 }

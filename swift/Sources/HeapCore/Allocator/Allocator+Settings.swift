@@ -1,46 +1,44 @@
 extension Allocator {
-  public var currentSettings: Settings { lock.holding { settings } }
+  /// With the spill folder's name for C, which is valid as long as the allocator is.
+  public var currentSettings: (settings: Settings, spillFolder: UnsafePointer<CChar>?) {
+    lock.holding { (settings, settings.spillFolder.flatMap { spillFolderNames.copy(of: $0) }) }
+  }
 
+  /// Makes the whole change under the lock, or throws and makes none of it.
   /// A lower limit shrinks the cache at once, and leaves live blocks where they are.
-  public func configure(_ new: Settings) throws(AllocatorError) {
+  public func configure(_ change: (inout Settings) -> Void) throws(AllocatorError) {
     lock.lock()
     defer { lock.unlock() }
-    if new.spillFolder != settings.spillFolder {
+    var new = settings
+    change(&new)
+    if new.spillFolder != settings.spillFolder, let files = device as? any FileSpilling {
       do {
-        try device.setSpillFolder(new.spillFolder)
+        try files.setSpillFolder(new.spillFolder)
       } catch {
         throw AllocatorError(.invalidArgument, error.cause)
       }
-      for arena in arenas where arena.backing == .spill && !arena.isPrivate { seal(arena) }
+      for arena in store.arenas where arena.backing == .spill && !arena.isPrivate {
+        store.seal(arena)
+      }
     }
-    let policyChanged = new.policy != settings.policy
+    let isNewPolicy = new.policy != settings.policy
     settings = new
-    counters.maxBufferLength = min(new.maxBufferLength ?? unlimited, traits.maxBufferLength)
-    setWatermarks()
-    updateBypass()
-    if policyChanged {
-      churn = Churn()
-      for arena in arenas where !arena.isPrivate { seal(arena) }
-      reclaimFinishedWork()
+    ledger.setBounds(from: new, traits: traits)
+    inFlight.setPoison(new.poison)
+    slabs.setBypass(!allowsSlabs)
+    if !new.permitExceedingSystemRAM { spillPlanner = nil }
+    if isNewPolicy {
+      budget.forget(used: store.used)
+      inFlight.reclaim(&store, &ledger)
       purge()
     }
     refreshLimit()
     shedToLimit()
-    leaveModeIfWellBelowLimit()
+    ledger.endExceedingIfWellBelowLimit()
   }
 
   func refreshLimit() {
-    guard !isOrphaned else { return }
-    let capacity = max(0, device.capacity(resident: counters.resident))
-    counters.limit = min(settings.memoryLimit ?? unlimited, capacity, unlimited)
-  }
-
-  private func setWatermarks() {
-    let scaled = { [size = traits.size] (ratio: Double) in Int(Double(size) * ratio) }
-    hardLimit = settings.hardLimit ?? settings.policy.highWatermark.map(scaled) ?? unlimited
-    // With only a high watermark set, the low one keeps PyTorch's proportion of 1.4 to 1.7.
-    let derived = hardLimit == unlimited ? unlimited : hardLimit / 17 * 14
-    lowWatermark =
-      settings.lowWatermark ?? min(settings.policy.lowWatermark.map(scaled) ?? unlimited, derived)
+    let capacity = device.capacity(resident: ledger.counts.resident)
+    ledger.setLimit(chosen: settings.memoryLimit, capacity: capacity)
   }
 }

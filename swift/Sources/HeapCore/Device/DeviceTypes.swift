@@ -35,25 +35,12 @@ public struct Extent: Sendable {
 
   public var start: Address { heap.base + Address(offset) }
 
+  public func holds(_ address: Address) -> Bool { address &- start < length }
+
   public init(heap: DeviceHeap, offset: Int, length: Int) {
     self.heap = heap
     self.offset = offset
     self.length = length
-  }
-}
-
-/// An address where a page is still mapped after it moved. Moving it back needs no mapping.
-public struct Alias: Sendable {
-  public var address: Address
-  /// Where the page is now.
-  public var current: Address
-  /// While queued work may use the address, no other page can go there.
-  public var isInUse: Bool
-
-  public init(address: Address, current: Address, isInUse: Bool) {
-    self.address = address
-    self.current = current
-    self.isInUse = isInUse
   }
 }
 

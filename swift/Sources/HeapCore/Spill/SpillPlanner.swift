@@ -25,14 +25,14 @@ struct SpillPlanner {
     /// Lasting bytes less brief ones.
     var balance = 0
     /// How often the next request had the same size, less how often it did not.
-    var echoes = 0
+    var sameSizeLead = 0
     var largest = 0
     var bytesAtPeak = 0
     var peakTime = 0
 
     /// A block followed by one of its own size is usually an elementwise kernel's input, which is
     /// read once. A matrix product reads its operands over and over, and the smaller ones most.
-    var merit: Int { echoes > 0 ? 4 * largest : largest }
+    var merit: Int { sameSizeLead > 0 ? 4 * largest : largest }
   }
 
   private struct Plan {
@@ -74,7 +74,7 @@ struct SpillPlanner {
 
   /// `used` counts the new block, and all others of any size and backing.
   mutating func noteAllocation(at address: Address, size: Int, isSpilled: Bool, used: Int) {
-    records[latest.site, default: Record()].echoes += size == latest.size ? 1 : -1
+    records[latest.site, default: Record()].sameSizeLead += size == latest.size ? 1 : -1
     pattern = site(of: size)
     (latest, serial, clock) = ((pattern, size), serial + 1, clock + size)
     let usesAllowance = !isSpilled && plan.sizes[pattern] != nil

@@ -35,6 +35,13 @@ struct BiasedLock {
     if isOwn && sys_load(isInside) != 0 { sys_store(isInside, 0) } else { sys_store(isLocked, 0) }
   }
 
+  @inline(__always)
+  func holding<Result>(_ body: () -> Result) -> Result {
+    lock()
+    defer { unlock() }
+    return body()
+  }
+
   /// Unlocks in a forked child. A thread that is gone may have been halfway to taking the bias.
   func reset() { words.update(repeating: 0, count: 5) }
 

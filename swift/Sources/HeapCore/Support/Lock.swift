@@ -20,7 +20,7 @@ public struct Lock: @unchecked Sendable {
 
   /// Unlocks in a forked child. On macOS a plain unlock would pass the mutex to a waiting thread,
   /// which the child does not have.
-  func renew() { pthread_mutex_init(mutex, nil) }
+  public func renew() { pthread_mutex_init(mutex, nil) }
 
   public func destroy() {
     pthread_mutex_destroy(mutex)

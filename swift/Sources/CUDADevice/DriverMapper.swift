@@ -1,0 +1,70 @@
+import CCUDADriver
+import HeapCore
+
+/// The work that was queued when some pages moved.
+final class Departure {
+  private let gpu: GPU
+  private let event: Fence
+  private var isKnownOver = false
+
+  init(on gpu: GPU, stream: Stream) throws(DeviceError) {
+    self.gpu = gpu
+    event = try gpu.makeEventOnAllStreams(orOn: stream)
+  }
+
+  deinit { gpu.destroyEvent(event) }
+
+  var isOver: Bool {
+    isKnownOver = isKnownOver || gpu.hasPassed(event)
+    return isKnownOver
+  }
+}
+
+/// The driver's calls on single pages. They expect the GPU's context.
+struct DriverMapper: PageMapper {
+  private let gpu: GPU
+  /// The GPUs that may use the pages.
+  private var users: [cu_access]
+
+  init(on gpu: GPU) {
+    self.gpu = gpu
+    users = [Self.access(for: gpu.id)]
+  }
+
+  var pageSize: Int { gpu.pageSize }
+
+  func makePage(like properties: cu_page_properties) throws(DeviceError) -> Handle {
+    var (page, properties) = (Handle(0), properties)
+    try gpu.driver.check(gpu.driver.createPage(&page, pageSize, &properties, 0), "make a page")
+    return page
+  }
+
+  func map(_ page: Handle, at address: Address) throws(DeviceError) {
+    try gpu.driver.check(gpu.driver.map(address, pageSize, 0, page, 0), "map a page")
+    let status = gpu.driver.setAccess(address, pageSize, users, users.count)
+    if status != 0 { unmap(at: address) }
+    try gpu.driver.check(status, "open a page")
+  }
+
+  /// These two fail only once the context is lost, and its memory with it.
+  func unmap(at address: Address) { _ = gpu.driver.unmap(address, pageSize) }
+  func release(_ page: Handle) { _ = gpu.driver.releasePage(page) }
+
+  func isOver(_ departure: Departure) -> Bool { departure.isOver }
+
+  /// Lets another GPU use the pages at `addresses`, and all that are mapped later.
+  mutating func admit(_ peer: Int32, to addresses: [Address]) throws(DeviceError) {
+    guard !users.contains(where: { $0.location.id == peer }) else { return }
+    let access = [Self.access(for: peer)]
+    for address in addresses {
+      try gpu.driver.check(gpu.driver.setAccess(address, pageSize, access, 1), "share a page")
+    }
+    users += access
+  }
+
+  private static func access(for id: Int32) -> cu_access {
+    cu_access(
+      location: cu_location(type: Int32(cu_location_device), id: id),
+      flags: Int32(cu_access_read_write))
+  }
+}

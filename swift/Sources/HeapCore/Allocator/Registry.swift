@@ -1,0 +1,79 @@
+import CSystem
+
+/// Every allocator in the process, for the fork handlers and the one background thread.
+/// Its lock comes before any allocator's.
+enum Registry {
+  private static let lock: Lock = {
+    pthread_atfork(
+      { Registry.willFork() }, { Registry.didFork(inChild: false) },
+      { Registry.didFork(inChild: true) })
+    return Lock()
+  }()
+  /// Unretained: each takes itself out before it goes.
+  nonisolated(unsafe) private static var allocators: [Unmanaged<Allocator>] = []
+  /// Atomic, since it is set under an allocator's lock, where ours cannot be taken.
+  nonisolated(unsafe) private static let isTending: UnsafeMutablePointer<UInt> = {
+    let word = UnsafeMutablePointer<UInt>.allocate(capacity: 1)
+    word.initialize(to: 0)
+    return word
+  }()
+
+  static func add(_ allocator: Allocator) {
+    lock.holding {
+      // A fork during a global's first use would leave the child waiting for it for ever.
+      _ = (isTending, SharedRAM.resident)
+      allocators.append(.passUnretained(allocator))
+    }
+  }
+
+  static func remove(_ allocator: Allocator) {
+    let identity = Unmanaged.passUnretained(allocator).toOpaque()
+    lock.holding { allocators.removeAll { $0.toOpaque() == identity } }
+  }
+
+  static func startTending() {
+    guard sys_load(isTending) == 0, sys_exchange(isTending, 1) == 0 else { return }
+    var attributes = pthread_attr_t()
+    pthread_attr_init(&attributes)
+    pthread_attr_setdetachstate(&attributes, Int32(PTHREAD_CREATE_DETACHED))
+    // The default of 8 MiB would count against RLIMIT_DATA.
+    pthread_attr_setstacksize(&attributes, 2.mebibytes)
+    // The thread inherits the mask, so the program's signals never land on it.
+    var (everySignal, usualMask) = (sigset_t(), sigset_t())
+    sigfillset(&everySignal)
+    pthread_sigmask(SIG_SETMASK, &everySignal, &usualMask)
+    #if os(Linux)
+      var thread = pthread_t()
+    #else
+      var thread: pthread_t?
+    #endif
+    if pthread_create(&thread, &attributes, { _ in Registry.tendForEver() }, nil) != 0 {
+      sys_store(isTending, 0)
+    }
+    pthread_sigmask(SIG_SETMASK, &usualMask, nil)
+    pthread_attr_destroy(&attributes)
+  }
+
+  private static func tendForEver() -> UnsafeMutableRawPointer? {
+    while true {
+      usleep(100_000)
+      let now = monotonicNanoseconds() / 1_000_000
+      lock.holding { forEach { if $0.isTended { $0.tend(atMillisecond: now) } } }
+    }
+  }
+
+  private static func willFork() {
+    lock.lock()
+    forEach { $0.willFork() }
+  }
+
+  private static func didFork(inChild: Bool) {
+    if inChild { sys_store(isTending, 0) }
+    forEach { if inChild { $0.didForkInChild() } else { $0.didForkInParent() } }
+    if inChild { lock.renew() } else { lock.unlock() }
+  }
+
+  private static func forEach(_ body: (Allocator) -> Void) {
+    for allocator in allocators { allocator._withUnsafeGuaranteedRef(body) }
+  }
+}

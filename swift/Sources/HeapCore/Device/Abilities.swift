@@ -1,0 +1,91 @@
+/// A heap is a range of addresses, in which pages come and go.
+public protocol PageCommitting: Device {
+  /// The addresses to reserve for a heap.
+  var reservation: Int { get }
+
+  /// Commits all of the pages, or none.
+  func commit(_ pages: Extent) throws(DeviceError)
+  /// No queued work uses the pages.
+  func decommit(_ pages: Extent) throws(DeviceError)
+  /// Moves idle pages to uncommitted ones of the same backing, and returns how many bytes from
+  /// the start it moved. Work queued on `busyOn` may still use them at the old address.
+  func move(_ source: Extent, to target: Extent, busyOn: Stream?) -> Int
+}
+
+/// A page that moves stays mapped at its old address, and moving it back there is free.
+public protocol PageAliasing: PageCommitting {
+  /// The page that has left this uncommitted address, if it is still mapped there.
+  func page(aliasedAt address: Address) -> Address?
+  /// Whether queued work may still use the alias, so that no other page can go there.
+  func isAliasInUse(at address: Address) -> Bool
+}
+
+/// Work goes on after the call that queued it has returned.
+public protocol Queueing: Device {
+  /// Waits for all queued work. Called without the lock, when no flush callback is set.
+  func synchronize()
+}
+
+/// A stream may split and merge its own freed blocks at once. Others wait for a fence.
+public protocol Fencing: Queueing {
+  /// A fence that passes when the work now queued on `stream` has finished.
+  func makeFence(on stream: Stream) throws(DeviceError) -> Fence
+  /// The same, before freed memory leaves its stream. It may wait for other streams' work too.
+  func makeEpochFence(on stream: Stream) throws(DeviceError) -> Fence
+  func hasPassed(_ fence: Fence) -> Bool
+  func releaseFence(_ fence: Fence)
+}
+
+/// Each block is an object that says whether it is busy. Its own stream may reuse it whole.
+public protocol BufferMaking: Queueing {
+  /// Makes the object that callers use as the block's address.
+  func makeBuffer(_ extent: Extent) throws(DeviceError) -> Address
+  func releaseBuffer(_ buffer: Address)
+  /// Whether queued work still uses the buffer.
+  func isBusy(_ buffer: Address) -> Bool
+}
+
+/// There is slower memory past the limit.
+public protocol Spilling: Device {
+  /// Where that is, for the warning that paging began. Nil keeps it quiet.
+  var spillPlace: String? { get }
+
+  /// The most spilled bytes that the allocator can hold now, counting those that it has.
+  /// Throws the reason when nothing can spill.
+  func spillCapacity(spilled: Int) throws(DeviceError) -> Int
+}
+
+/// Spilled pages are those of files.
+public protocol FileSpilling: Spilling, PageCommitting {
+  /// Throws if `folder` cannot hold spill files; otherwise new spill heaps go there.
+  func setSpillFolder(_ folder: String?) throws(DeviceError)
+  /// Spilled pages with dead contents are about to be written again. Throws if they were lost,
+  /// and they then count as decommitted.
+  func recycle(_ pages: Extent) throws(DeviceError)
+}
+
+/// A forked child can go on using the device.
+public protocol ForkSurviving: Device {
+  /// `generation` counts the forks so far, this one included.
+  func willFork(generation: Int)
+  func didForkInParent()
+  /// Cuts the child off from the parent's spill heaps, in which `live` must stay readable.
+  func didForkInChild(live: some Sequence<Extent>)
+  /// The generation of the latest fork whose child can still read the spill heaps, or 0.
+  func latestLivingFork() -> Int
+}
+
+public protocol PeerSharing: Device {
+  /// Lets another GPU use this one's memory, present and future.
+  func allowAccess(from ordinal: Int) throws(DeviceError)
+}
+
+public protocol PressureReporting: Device {
+  /// Whether the system has asked for memory back since the last call.
+  func takePressureEvent() -> Bool
+}
+
+/// It notices requests that a real device would punish, and `validate` reports them.
+public protocol MisuseReporting: Device {
+  var violations: [String] { get }
+}

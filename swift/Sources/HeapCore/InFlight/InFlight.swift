@@ -1,0 +1,208 @@
+/// Takes each freed block, and gives it back to the store once nothing else can be using it:
+/// queued work, a caller that has yet to complete it, or a forked child.
+struct InFlight: ~Copyable {
+  /// Rises whenever memory leaves flight, which shows whether a wait achieved anything.
+  private(set) var completions = 0
+  private var waiting: WaitingBlocks
+  private var quarantine: Quarantine
+  /// The bytes in flight on their own streams, as of the latest measurement.
+  private var onStreams = 0
+  private var captureDepth = 0
+  private var poisons = false
+  private let device: any Device
+  private let fences: (any Fencing)?
+  private let buffers: (any BufferMaking)?
+
+  init(device: any Device) {
+    self.device = device
+    fences = device as? any Fencing
+    buffers = device as? any BufferMaking
+    waiting = WaitingBlocks(fences: device as? any Fencing)
+    quarantine = Quarantine(device: device as? any ForkSurviving)
+  }
+
+  mutating func setPoison(_ poisons: Bool) { self.poisons = poisons }
+
+  // MARK: A block's life
+
+  @inline(__always)
+  func handOut(_ block: Ref<Block>) {
+    block.generation = quarantine.generation
+    if poisons { poison(block) }
+  }
+
+  /// False when the process is out of memory.
+  mutating func note(_ stream: Stream, using block: Ref<Block>) -> Bool {
+    stream == block.arena.lane.stream || waiting.note(stream, using: block)
+  }
+
+  /// Frees a block that stays in flight until `complete`.
+  func postpone(_ block: Ref<Block>, _ ledger: inout Ledger) {
+    block.state = .deferred
+    ledger.countInFlight(block.requested)
+  }
+
+  mutating func complete(_ bytes: Int, _ ledger: inout Ledger) {
+    ledger.countInFlight(-bytes)
+    completions &+= 1
+  }
+
+  @inline(__always)
+  mutating func take(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger) {
+    if block.otherStreams == nil { return retire(block, &store, &ledger) }
+    ledger.countInFlight(block.requested)
+    waiting.add(block, mayFence: !isCapturing)
+  }
+
+  /// Takes a parked block back for its own stream, which may use it even while it is busy.
+  func reuse(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger) -> Bool {
+    if block.state == .parkedBusy {
+      // The CPU would write the poison while queued work still reads the old contents.
+      if poisons { return false }
+      ledger.countInFlight(-block.requested)
+    }
+    store.unpark(block)
+    return true
+  }
+
+  @inline(__always)
+  private mutating func retire(
+    _ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger
+  ) {
+    if block.generation != quarantine.generation && quarantine.admit(block) { return }
+    if buffers != nil { return park(block, &store, &ledger) }
+    if poisons { poison(block) }
+    if fences != nil { block.arena.lane.progress.stamp(block) }
+    store.unregister(block)
+    store.release(block)
+  }
+
+  @inline(never)
+  private func park(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger) {
+    let isBusy = buffers?.isBusy(block.address) == true
+    if isBusy { ledger.countInFlight(block.requested) } else if poisons { poison(block) }
+    store.park(block, isBusy: isBusy)
+  }
+
+  @inline(never)
+  private func poison(_ block: Ref<Block>) {
+    // Under capture the fill would become part of the graph, and a graph goes on using its pool's
+    // free blocks. An inherited block may be read-only.
+    guard !isCapturing, block.arena.lane.pool == 0, !block.arena.isInherited else { return }
+    var extent = block.extent
+    extent.length = block.requested
+    device.poison(extent, address: block.address, stream: block.arena.lane.stream)
+  }
+
+  // MARK: Following the queue
+
+  /// Moves to the cache whatever has left flight. It never waits.
+  mutating func reclaim(_ store: inout BlockStore, _ ledger: inout Ledger) {
+    guard !isCapturing else { return }
+    for block in waiting.blocks where waiting.poll(block) {
+      // A buffer object cannot say which stream holds it, so it waits for them all.
+      if buffers?.isBusy(block.address) == true { continue }
+      waiting.remove(block)
+      complete(block.requested, &ledger)
+      retire(block, &store, &ledger)
+    }
+    for block in quarantine.takeUnread() { retire(block, &store, &ledger) }
+    for arena in store.arenas { reclaimBuffers(in: arena, &store, &ledger) }
+    guard let fences else { return }
+    for lane in store.lanes where lane.progress.advance(on: lane.stream, of: fences) {
+      completions &+= 1
+    }
+  }
+
+  mutating func reclaimBuffers(
+    in arena: Ref<Arena>, _ store: inout BlockStore, _ ledger: inout Ledger
+  ) {
+    guard let buffers, !isCapturing else { return }
+    for block in arena.busyBuffers where !buffers.isBusy(block.address) {
+      store.markIdle(block)
+      complete(block.requested, &ledger)
+      if poisons { poison(block) }
+    }
+  }
+
+  /// Fences made before a wait are sure to have passed after it.
+  func prepareToWait(_ store: borrowing BlockStore) {
+    guard let fences else { return }
+    for lane in store.lanes { lane.progress.endEpoch(on: lane.stream, of: fences) }
+  }
+
+  /// A graph that is still running uses its pool's free blocks, however long ago they were freed.
+  func markAllBusy(in arena: Ref<Arena>) {
+    guard fences != nil else { return }
+    for block in arena.free.blocks() { arena.lane.progress.stamp(block) }
+  }
+
+  func forget(_ lane: Ref<Lane>) { if let fences { lane.progress.releaseFence(of: fences) } }
+
+  func releaseFences(_ store: borrowing BlockStore) {
+    waiting.releaseFences()
+    for lane in store.lanes { forget(lane) }
+  }
+
+  // MARK: How much
+
+  /// All that is in flight, as of the latest `measure`.
+  func bytes(_ ledger: borrowing Ledger) -> Int {
+    ledger.counts.inFlight + onStreams + quarantine.bytes
+  }
+
+  /// Counts the held bytes of unused blocks that their streams have not passed.
+  mutating func measure(_ store: borrowing BlockStore) {
+    onStreams = 0
+    for lane in store.lanes where lane.progress.unpassedBytes > 0 {
+      var bytes = 0
+      for arena in store.arenas where arena.lane == lane {
+        for block in arena.free.blocks() where block.awaitsStream {
+          bytes += block.heap.heldBytes(in: block.bytes)
+        }
+      }
+      // Merging spreads a stamp to idle neighbours, so the walk alone would overstate it.
+      onStreams += min(bytes, lane.progress.unpassedBytes)
+    }
+  }
+
+  /// A bound on the same that takes no walk, leaving out what `stream` could reuse as it is.
+  func mostOnStreams(otherThan stream: Stream, _ store: borrowing BlockStore) -> Int {
+    store.lanes.reduce(0) {
+      $1.stream == stream ? $0 : $0 + min($1.progress.unpassedBytes, $1.held - $1.used)
+    }
+  }
+
+  // MARK: Captures
+
+  /// Meanwhile no thread may wait, unmap or ask about queued work.
+  var isCapturing: Bool { captureDepth > 0 }
+
+  mutating func beginCapture() { captureDepth += 1 }
+
+  mutating func endCapture() throws(AllocatorError) {
+    guard isCapturing else { throw AllocatorError(.invalidArgument, "no capture has begun") }
+    captureDepth -= 1
+  }
+
+  // MARK: Forks
+
+  mutating func willFork() { quarantine.willFork() }
+
+  mutating func didForkInChild(_ store: inout BlockStore) {
+    for block in quarantine.take(bornSince: 0) {
+      store.unregister(block)
+      store.release(block)
+    }
+  }
+
+  func check(_ audit: inout Audit, _ store: borrowing BlockStore) {
+    let states = store.allBlocks.map(\.state)
+    audit.expect(
+      waiting.blocks.count == states.count { $0 == .waiting }, "each waiting block is listed once")
+    audit.expect(
+      quarantine.blocks.count == states.count { $0 == .quarantined }
+        && quarantine.bytes == quarantine.blocks.reduce(0) { $0 + $1.requested },
+      "each quarantined block is listed once")
+  }
+}

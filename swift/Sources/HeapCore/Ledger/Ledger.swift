@@ -1,0 +1,139 @@
+/// Every counter, peak and limit, and the recording of their changes.
+struct Ledger: ~Copyable {
+  /// Counts that were kept elsewhere for a while.
+  struct Tally {
+    var live = 0
+    var peakLive = 0
+    var allocations = 0
+    var frees = 0
+    var allocatedBytes = 0
+  }
+
+  /// `inFlight` here leaves out what is in flight only on its own stream, and the quarantine.
+  private(set) var counts = Stats()
+  private(set) var hardLimit = unlimited
+  private(set) var lowWatermark = unlimited
+  private var recorder = Recorder()
+  private var hasPaged = false
+  private let sharesRAM: Bool
+
+  init(sharesRAM: Bool = false) { self.sharesRAM = sharesRAM }
+
+  deinit { if sharesRAM { SharedRAM.add(-counts.resident) } }
+
+  // MARK: Limits
+
+  mutating func setBounds(from settings: Settings, traits: DeviceTraits) {
+    counts.maxBufferLength = min(settings.maxBufferLength ?? unlimited, traits.maxBufferLength)
+    let scaled = { (ratio: Double) in Int(Double(traits.size) * ratio) }
+    hardLimit = settings.hardLimit ?? settings.policy.highWatermark.map(scaled) ?? unlimited
+    // With only a high watermark set, the low one keeps PyTorch's proportion of 1.4 to 1.7.
+    let derived = hardLimit == unlimited ? unlimited : hardLimit / 17 * 14
+    lowWatermark =
+      settings.lowWatermark ?? min(settings.policy.lowWatermark.map(scaled) ?? unlimited, derived)
+  }
+
+  mutating func setLimit(chosen: Int?, capacity: Int) {
+    counts.limit = min(chosen ?? unlimited, max(0, capacity), unlimited)
+  }
+
+  /// How many more bytes may be held. Negative when a limit is passed already.
+  func room(for backing: Backing, within ceiling: Int) -> Int {
+    min(
+      ceiling - (backing == .resident ? counts.resident : counts.spilled), hardLimit - counts.held)
+  }
+
+  var isOverALimit: Bool { counts.resident > counts.limit || counts.held > hardLimit }
+
+  /// True the first time.
+  mutating func beginExceeding() -> Bool {
+    setExceeding(true)
+    defer { hasPaged = true }
+    return !hasPaged
+  }
+
+  /// The gap to the limit keeps a program near it from switching on every request.
+  @inline(never)
+  mutating func endExceedingIfWellBelowLimit() {
+    if counts.live + counts.inFlight <= counts.limit / 4 * 3 { setExceeding(false) }
+  }
+
+  private mutating func setExceeding(_ isExceeding: Bool) {
+    guard counts.exceedingSystemRAM != isExceeding else { return }
+    counts.exceedingSystemRAM = isExceeding
+    record(.mode, bytes: isExceeding ? 1 : 0)
+  }
+
+  // MARK: Blocks
+
+  @inline(__always)
+  mutating func countAllocation(of bytes: Int) {
+    add(Tally(live: bytes, peakLive: bytes, allocations: 1, allocatedBytes: bytes))
+  }
+
+  @inline(__always)
+  mutating func countFree(of bytes: Int) {
+    counts.live &-= bytes
+    counts.frees &+= 1
+  }
+
+  @inline(__always)
+  mutating func add(_ tally: Tally) {
+    counts.peakLive = max(counts.peakLive, counts.live &+ tally.peakLive)
+    counts.live &+= tally.live
+    counts.allocations &+= tally.allocations
+    counts.frees &+= tally.frees
+    counts.allocatedBytes &+= tally.allocatedBytes
+  }
+
+  /// Negative as they leave it.
+  mutating func countInFlight(_ bytes: Int) { counts.inFlight &+= bytes }
+
+  // MARK: The device
+
+  /// Negative as they go back.
+  mutating func countHeld(_ bytes: Int, _ backing: Backing) {
+    counts.held += bytes
+    if backing == .spill { counts.spilled += bytes } else if sharesRAM { SharedRAM.add(bytes) }
+    counts.committed &+= max(0, bytes)
+    counts.peakHeld = max(counts.peakHeld, counts.held)
+    counts.peakSpilled = max(counts.peakSpilled, counts.spilled)
+  }
+
+  mutating func countDeviceCall() { counts.deviceCalls += 1 }
+  mutating func countHeapMade() { counts.heapsMade += 1 }
+  mutating func countHeapReleased() { counts.heapsReleased += 1 }
+  mutating func countBufferMade() { counts.buffersMade += 1 }
+  mutating func countOutOfMemory() { counts.outOfMemoryErrors += 1 }
+
+  mutating func countPurge(of bytes: Int) {
+    counts.purges += 1
+    record(.purge, bytes: bytes)
+  }
+
+  mutating func countFlush(inFlight: Int) {
+    counts.flushes += 1
+    record(.flush, bytes: inFlight)
+  }
+
+  mutating func resetPeaks() {
+    counts.peakLive = counts.live
+    counts.peakHeld = counts.held
+    counts.peakSpilled = counts.spilled
+  }
+
+  // MARK: Recording
+
+  var isRecording: Bool { recorder.isOn }
+  var hasLostEvents: Bool { recorder.isCutShort }
+
+  mutating func startRecording() { recorder.start() }
+  mutating func stopRecording() { recorder.stop(at: counts) }
+  mutating func dropRecording() { recorder = Recorder() }
+  mutating func nextEvent() -> Event? { recorder.next() }
+
+  @inline(__always)
+  mutating func record(_ kind: Event.Kind, address: Address = 0, bytes: Int = 0, on: Stream = 0) {
+    if recorder.isOn { recorder.add(kind, address: address, bytes: bytes, on: on, counts: counts) }
+  }
+}

@@ -1,0 +1,80 @@
+/// Placing blocks where a page that moves stays mapped at its old address, as on CUDA.
+///
+/// Mapping a page is dear there, and moving one back is free. So blocks go where they would if
+/// every page were committed, which makes a loop ask for the same addresses each time round, and
+/// missing pages come back from where they went.
+struct AliasedPages {
+  let device: any PageAliasing
+
+  /// The best fit, going around addresses that queued work still needs for another page. Waiting
+  /// for that work instead could deadlock a program whose streams wait for other processes.
+  func steadySpot(_ growth: Growth, _ store: borrowing BlockStore)
+    -> (block: Ref<Block>, offset: Int)?
+  {
+    let (free, size) = (growth.arena.free, growth.request.span)
+    if let best = free.bestFit(size), let offset = clearOffset(in: best, growth, store) {
+      return (best, offset)
+    }
+    for block in free.blocks(atLeast: size).prefix(Pages.candidates) {
+      if let offset = clearOffset(in: block, growth, store) { return (block, offset) }
+    }
+    return nil
+  }
+
+  /// Fills the gaps under a new block with the idle pages that are still mapped there.
+  func bringPagesBack(
+    to block: Ref<Block>, _ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger
+  ) {
+    let (heap, pageSize) = (block.heap, growth.arena.pageSize)
+    for gap in heap.runs(held: false, in: heap.pageSpan(under: block.bytes)) {
+      var rest = gap
+      while !rest.isEmpty {
+        let start = heap.extent(rest).start
+        var length = pageSize
+        if let page = device.page(aliasedAt: start), var run = idleRun(from: page, growth, store) {
+          while length < min(rest.count, run.bytes.count),
+            device.page(aliasedAt: start + Address(length)) == page + Address(length)
+          {
+            length += pageSize
+          }
+          run.bytes = run.bytes.prefix(length)
+          _ = PageMover(device: device).move(
+            run, under: block, at: rest.lowerBound, &store, &ledger)
+        }
+        rest = rest.dropFirst(length)
+      }
+    }
+  }
+
+  private func clearOffset(in block: Ref<Block>, _ growth: Growth, _ store: borrowing BlockStore)
+    -> Int?
+  {
+    let (heap, size, pageSize) = (block.heap, growth.request.span, growth.arena.pageSize)
+    var offset = block.offset
+    while offset + size <= block.end {
+      let span = heap.pageSpan(under: offset..<offset + size)
+      var obstacle: Int?
+      for gap in heap.runs(held: false, in: span) {
+        for place in stride(from: gap.lowerBound, to: gap.upperBound, by: pageSize) {
+          let address = heap.memory.base + Address(place)
+          guard let page = device.page(aliasedAt: address) else { continue }
+          let canReturn =
+            !heap.extent(span).holds(page) && idleRun(from: page, growth, store) != nil
+          if !canReturn && (growth.isCapturing || device.isAliasInUse(at: address)) {
+            obstacle = place
+          }
+        }
+      }
+      guard let obstacle else { return offset }
+      offset = obstacle + pageSize
+    }
+    return nil
+  }
+
+  private func idleRun(from page: Address, _ growth: Growth, _ store: borrowing BlockStore)
+    -> IdleRun?
+  {
+    growth.isCapturing
+      ? nil : store.idleRun(from: page, growth.backing, orBusyOn: growth.request.stream)
+  }
+}

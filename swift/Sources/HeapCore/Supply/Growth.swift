@@ -1,0 +1,12 @@
+/// A request that the cache could not serve, and the terms on which it may have more.
+struct Growth {
+  var request: Request
+  var arena: Ref<Arena>
+  /// The most bytes of its backing that may be held.
+  var ceiling: Int
+  var policy: Policy
+  /// Meanwhile nothing may be unmapped, and nothing asked about queued work.
+  var isCapturing: Bool
+
+  var backing: Backing { request.kind.backing }
+}

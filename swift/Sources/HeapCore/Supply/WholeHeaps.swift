@@ -1,0 +1,120 @@
+/// Growing where a heap is held whole: on Metal, and everywhere under the `mps` policy.
+struct WholeHeaps {
+  private let source: HeapSource
+  private let buffers: (any BufferMaking)?
+  private let traits: DeviceTraits
+
+  init(device: any Device) {
+    source = HeapSource(device: device)
+    buffers = device as? any BufferMaking
+    traits = device.traits
+  }
+
+  func grow(
+    _ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger,
+    _ budget: inout GrowthBudget
+  ) throws(DeviceError) -> Ref<Block>? {
+    dissolveIdleBuffers(in: growth.arena, &store)
+    if let block = try place(growth, &store, &ledger) { return block }
+
+    let (request, policy, heldBefore) = (growth.request, growth.policy, ledger.counts.held)
+    let smallest = request.size.roundedUp(to: traits.pageSize)
+    let isUnderPressure = heldBefore + smallest > ledger.lowWatermark || growth.backing == .spill
+    if policy.purgesBeforeGrowing || isUnderPressure {
+      for arena in store.arenas { dissolveIdleBuffers(in: arena, &store) }
+      if isUnderPressure || !budget.mayAddHeap(of: smallest, for: request, store, ledger),
+        !growth.isCapturing, source.releaseEmptyHeaps(growth.backing, &store, &ledger) > 0
+      {
+        ledger.countPurge(of: heldBefore - ledger.counts.held)
+        budget.forget(used: store.used)
+      }
+    }
+    let room = ledger.room(for: growth.backing, within: growth.ceiling)
+    guard smallest <= room else { return nil }
+
+    let ideal = policy.heapSize(
+      forBlock: request.size, held: heldBefore, isUnderPressure: isUnderPressure,
+      replacesOthers: ledger.counts.held < heldBefore)
+    let preferred = min(ideal, traits.maxBufferLength).roundedUp(to: traits.pageSize)
+    if preferred > smallest, preferred <= room, !traits.oneBlockPerHeap,
+      let free = try? add(preferred, to: growth.arena, &store, &ledger)
+    {
+      return try claim(request, in: free, &store, &ledger)
+    }
+    return try claim(request, in: add(smallest, to: growth.arena, &store, &ledger), &store, &ledger)
+  }
+
+  /// Takes the free block that suits the request best, if one does.
+  func place(_ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger)
+    throws(DeviceError) -> Ref<Block>?
+  {
+    let request = growth.request
+    guard var free = growth.arena.free.bestFit(request.size) else { return nil }
+    if traits.oneBlockPerHeap {
+      guard free.size <= request.size * 2 + traits.pageSize else { return nil }
+    } else if request.kind.isLarge && free.heap.isEmpty {
+      mergeEmptyHeaps(like: free.heap, growth, &store, &ledger)
+      guard let best = growth.arena.free.bestFit(request.size) else { return nil }
+      free = best
+    }
+    return try claim(request, in: free, &store, &ledger)
+  }
+
+  func dissolveIdleBuffers(in arena: Ref<Arena>, _ store: inout BlockStore) {
+    for block in arena.parked.blocks() where block.state == .parked {
+      store.unpark(block)
+      buffers?.releaseBuffer(block.address)
+      store.release(block)
+    }
+  }
+
+  private func add(
+    _ size: Int, to arena: Ref<Arena>, _ store: inout BlockStore, _ ledger: inout Ledger
+  ) throws(DeviceError) -> Ref<Block> {
+    try source.addHeap(size: size, to: arena, byPages: false, &store, &ledger)
+  }
+
+  private func claim(
+    _ request: Request, in free: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger
+  ) throws(DeviceError) -> Ref<Block> {
+    let size = traits.oneBlockPerHeap ? free.size : request.size
+    let block = store.claim(free, at: free.offset, size: size)
+    guard let buffers else { return block }
+    var extent = block.extent
+    extent.length = min(size, traits.maxBufferLength)
+    do {
+      block.address = try buffers.makeBuffer(extent)
+    } catch {
+      store.release(block)
+      throw error
+    }
+    ledger.countBufferMade()
+    return block
+  }
+
+  /// Trades small empty heaps for one of the same total size.
+  ///
+  /// Growing in small steps keeps the first peak tight, but each heap wastes its tail on every
+  /// later one. The time to mend that is when the program starts to fill them again.
+  private func mergeEmptyHeaps(
+    like first: Ref<Heap>, _ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger
+  ) {
+    let target = min(growth.policy.mergedHeapSize(held: ledger.counts.held), traits.maxBufferLength)
+    guard first.held <= target / 4, !growth.isCapturing else { return }
+    let firstSize = first.held
+    func total(visiting visit: (Ref<Heap>) -> Void) -> Int {
+      var total = firstSize
+      for heap in growth.arena.emptyHeaps
+      where heap != first && heap.held <= min(target / 4, target - total) {
+        total += heap.held
+        visit(heap)
+      }
+      return total
+    }
+    guard total(visiting: { _ in }) > target / 2 else { return }
+    let size = total { source.release($0, &store, &ledger) }
+    source.release(first, &store, &ledger)
+    // If the device refuses, the request goes on down the ladder.
+    _ = try? add(size, to: growth.arena, &store, &ledger)
+  }
+}

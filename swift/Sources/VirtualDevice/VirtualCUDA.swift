@@ -1,0 +1,77 @@
+import HeapCore
+
+public final class VirtualCUDA: VirtualPages, PageAliasing, Fencing {
+  private final class Mapper: PageMapper {
+    let pageSize = DeviceTraits.cudaPageSize
+    let queue: ScriptedQueue
+    var mappings = 0
+
+    init(queue: ScriptedQueue) { self.queue = queue }
+
+    func map(_ page: Int, at address: Address) { mappings += 1 }
+    func unmap(at address: Address) {}
+    func release(_ page: Int) {}
+    func isOver(_ departure: ScriptedQueue.Position) -> Bool { queue.hasPassed(departure) }
+  }
+
+  private lazy var table = AliasTable(Mapper(queue: queue))
+  private var fences: [Fence: ScriptedQueue.Position] = [:]
+  /// Of pages and of fences.
+  private var serial = 0
+
+  public init() {
+    super.init(alignment: 512, pageSize: DeviceTraits.cudaPageSize)
+    traits.paysForEachSpilledAccess = true
+  }
+
+  /// How often a page was mapped, which is what costs the real driver time.
+  public var mappings: Int { table.mapper.mappings }
+
+  public override var objectCount: Int { super.objectCount + fences.count }
+
+  public override func releaseHeap(_ heap: DeviceHeap) {
+    table.clear(heap)
+    super.releaseHeap(heap)
+  }
+
+  public override func decommit(_ pages: Extent) throws(DeviceError) {
+    try super.decommit(pages)
+    table.release(pages)
+  }
+
+  public func page(aliasedAt address: Address) -> Address? { table.page(aliasedAt: address) }
+  public func isAliasInUse(at address: Address) -> Bool { table.isAliasInUse(at: address) }
+
+  public func makeFence(on stream: Stream) throws(DeviceError) -> Fence {
+    try failIfAsked(.makeFence)
+    serial += 1
+    fences[Fence(serial)] = queue.position(on: stream)
+    return Fence(serial)
+  }
+
+  public func makeEpochFence(on stream: Stream) throws(DeviceError) -> Fence {
+    try makeFence(on: stream)
+  }
+
+  public func hasPassed(_ fence: Fence) -> Bool { fences[fence].map(queue.hasPassed) ?? true }
+
+  public func releaseFence(_ fence: Fence) {
+    expect(fences.removeValue(forKey: fence) != nil, "a fence released twice")
+  }
+
+  public func synchronize() { queue.finish(leaving: 0) }
+
+  override func map(_ pages: Extent) throws(DeviceError) {
+    try table.create(pages) {
+      serial += 1
+      return serial
+    }
+  }
+
+  override func remap(_ source: Extent, to target: Extent, busyOn: Stream?) -> Bool {
+    let departure = busyOn.map(queue.position)
+    guard (try? table.move(source, to: target, after: departure)) != nil else { return false }
+    queue.follow(source, to: target)
+    return true
+  }
+}
