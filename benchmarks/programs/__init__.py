@@ -1,0 +1,1 @@
+"""Programs of many kinds, whose traces tune the growth budget and then judge it."""
