@@ -61,7 +61,7 @@ check-macos: build
 # The tools come first, so that the build can reuse its folder and need no isolation.
 .venv/ready: pyproject.toml
 	python=$$(tools/find-python $(PYTHON)) && "$$python" -m venv .venv
-	.venv/bin/pip install --quiet '$(TORCH)' cmake ninja numpy pybind11 scikit-build-core
+	.venv/bin/pip install --quiet '$(TORCH)' apache-tvm-ffi cmake ninja numpy pybind11 scikit-build-core
 	touch $@
 
 .venv/built: .venv/ready $(SOURCES)

@@ -1,4 +1,6 @@
 // A block that lives as long as anything refers to it, and the ways to view its bytes.
+#include <dlpack/dlpack.h>
+
 #include <utility>
 
 #include "heap.h"
@@ -65,46 +67,44 @@ void make_viewable(PyHeapTypeObject* type) {
   type->ht_type.tp_as_buffer = &type->as_buffer;
 }
 
-// DLPack's DLManagedTensor for a row of bytes, followed by what it points to.
-struct ManagedBytes {
-  void* data;
-  int32_t device_type, device_id;
-  int32_t dimensions = 1;
-  uint8_t unsigned_code = 1, bits = 8;
-  uint16_t lanes = 1;
-  int64_t* shape = &length;
-  int64_t* strides = nullptr;
-  uint64_t byte_offset = 0;
-  PyObject* owner;
-  void (*deleter)(ManagedBytes*) = release;
+// What a DLPack tensor of a Memory's bytes points to, and keeps alive.
+struct Export {
+  py::object owner;
   int64_t length;
-
-  static void release(ManagedBytes* self) {
-    if (Py_IsInitialized()) {
-      py::gil_scoped_acquire gil;
-      Py_DECREF(self->owner);
-    }
-    delete self;
-  }
+  DLManagedTensor managed{};
 };
+
+void release(DLManagedTensor* managed) {
+  // A consumer may call this from any thread, and after Python has gone.
+  if (!Py_IsInitialized()) return;
+  py::gil_scoped_acquire gil;
+  delete static_cast<Export*>(managed->manager_ctx);
+}
 
 py::object to_dlpack(const py::object& owner, int32_t device_type, int32_t device_id) {
   const Memory& memory = owner.cast<const Memory&>();
-  auto* tensor = new ManagedBytes{.data = reinterpret_cast<void*>(memory.address()),
-                                  .device_type = device_type,
-                                  .device_id = device_id,
-                                  .owner = owner.inc_ref().ptr(),
-                                  .length = static_cast<int64_t>(memory.size())};
+  auto* exported = new Export{owner, static_cast<int64_t>(memory.size())};
+  exported->managed = {.dl_tensor = {.data = reinterpret_cast<void*>(memory.address()),
+                                     .device = {static_cast<DLDeviceType>(device_type), device_id},
+                                     .ndim = 1,
+                                     .dtype = {.code = kDLUInt, .bits = 8, .lanes = 1},
+                                     .shape = &exported->length,
+                                     .strides = nullptr,
+                                     .byte_offset = 0},
+                       .manager_ctx = exported,
+                       .deleter = release};
   // A consumer renames the capsule when it takes the tensor over.
-  return py::capsule(tensor, "dltensor", [](PyObject* capsule) {
+  return py::capsule(&exported->managed, "dltensor", [](PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, "dltensor")) return;
-    ManagedBytes::release(static_cast<ManagedBytes*>(PyCapsule_GetPointer(capsule, "dltensor")));
+    release(static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor")));
   });
 }
 
 }  // namespace
 
 void bind_memory(py::module_& module) {
+  module.attr("DLPACK_CPU") = static_cast<int>(kDLCPU);
+  module.attr("DLPACK_CUDA") = static_cast<int>(kDLCUDA);
   py::class_<Memory>(module, "Memory", py::buffer_protocol())
       .def(py::init<std::shared_ptr<Heap>, size_t>())
       .def_buffer(&Memory::view)

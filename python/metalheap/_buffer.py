@@ -5,11 +5,8 @@ from __future__ import annotations
 from concurrent.futures import Future
 from typing import Any
 
-from metalheap._native import Memory, Viewable
+from metalheap._native import DLPACK_CPU, DLPACK_CUDA, Memory, Viewable
 from metalheap._queue import FutureQueue
-
-_DLPACK_CPU = 1
-_DLPACK_CUDA = 2
 
 
 class Buffer(Viewable):
@@ -66,7 +63,7 @@ class Buffer(Viewable):
         raise TypeError("a Buffer cannot be copied or pickled: use bytes(buffer)")
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (_DLPACK_CPU, 0) if self._gpu is None else (_DLPACK_CUDA, self._gpu)
+        return (DLPACK_CPU, 0) if self._gpu is None else (DLPACK_CUDA, self._gpu)
 
     def __dlpack__(self, **options: Any) -> Any:
         if self._gpu is None:

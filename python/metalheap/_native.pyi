@@ -49,6 +49,9 @@ class Heap:
     def walk(self) -> list[dict[str, Any]]:
         """Return the fields of each mh_range, with a state of live, cached or in_flight."""
 
+DLPACK_CPU: int
+DLPACK_CUDA: int
+
 class Memory:
     def __init__(self, heap: Heap, size: int) -> None: ...
     @property
