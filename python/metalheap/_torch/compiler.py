@@ -100,7 +100,6 @@ def _fingerprint(*options: str) -> str:
 def _cache_folder() -> Path:
     if chosen := os.environ.get("METALHEAP_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(
-        os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual), "metalheap"
-    ).absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("metalheap").absolute()
