@@ -18,6 +18,7 @@ from metalheap._traces.replay import Setup
 from support import GIB, MIB, run_python
 
 pytest.importorskip("plotly")
+from metalheap._report.page import render
 
 MARKUP = "<img src=x>&$name</script><!--"
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
@@ -71,7 +72,7 @@ def test_a_recording_is_drawn_as_it_happened(recording):
     assert analysis.sizes == {4 * MIB: Share(1, 4 * MIB), MIB: Share(2, 2 * MIB)}
     assert sum(bar.size for heap in analysis.heaps for bar in heap.bars["live"]) == 6 * MIB
 
-    text = re.sub(r"(<[^>]*>)+", "|", body_of(report(recording).read_text()))
+    text = re.sub(r"(\s*<[^>]*>)+", "|", body_of(report(recording).read_text()))
     assert "|metalheap, as recorded|8.00 MiB|1.333|1.00 MiB|" in text
     assert "|mps|40.00 MiB|6.667|" in text
 
@@ -114,6 +115,25 @@ def test_names_stay_text(page_with_markup_in_names):
     assert "<img" not in body
     assert f"{MARKUP}.py:1 in {MARKUP}" in html.unescape(body)
     assert "<h1>&lt;img src=y&gt;.pickle</h1>" in body
+
+
+def test_notes_and_errors_stay_text(tmp_path):
+    path = tmp_path / "<img src=y>.csv"
+    path.write_text(f"op,id,bytes\nalloc,1,{MIB}\nalloc,2,{129 * MIB}\n")
+    trace = open_trace(path)
+    trace.notes.append(MARKUP + "{{ 6 * 7 }}")
+    body = body_of(render(analyse(trace, Setup(memory_limit="132MiB", paging=False))))
+    assert "<img" not in body
+    assert MARKUP + "{{ 6 * 7 }}" in html.unescape(body)
+    assert f"Stopped: {path}, line 3" in html.unescape(body)
+
+
+def test_the_smallest_shares_of_the_peak_are_summed_in_one_row(tmp_path):
+    rows = [f"alloc,{size},{size}" for size in range(1, 19)]
+    (tmp_path / "t.csv").write_text("\n".join(["op,id,bytes", *rows]))
+    text = re.sub(r"(\s*<[^>]*>)+", "|", body_of(report(tmp_path / "t.csv").read_text()))
+    assert "|Share of the peak|18 B (18)|1|18 B|10.5%|" in text
+    assert "|4 B (4)|1|4 B|2.3%|3 more|3|6 B|3.5%|" in text
 
 
 @pytest.mark.skipif(BROWSER is None, reason="neither chromium nor google-chrome is installed")
