@@ -1,0 +1,84 @@
+"""The files in stored/ were written by the recorder of release 0.1.0. Never write them again."""
+
+import zlib
+from pathlib import Path
+
+import pytest
+
+from metalheap._traces.formats import open_trace
+from metalheap._traces.replay import Setup, replay_all
+from metalheap._traces.schema import Op
+from support import MIB
+
+STORED = Path(__file__).parent / "stored"
+
+# Each row is an op, id, bytes and stream.
+PAGING = [
+    (Op.HELD, -1, 2 * MIB, -1),
+    (Op.ALLOC, 1, 1234, 0),
+    (Op.HELD, -1, 4 * MIB, -1),
+    (Op.ALLOC, 2, 100, 0),
+    (Op.ALLOC, 3, 4096, 0),
+    (Op.ALLOC, 4, 300_000, 0),
+    *[(Op.FREE, block, -1, -1) for block in (4, 3, 2, 1)],
+    (Op.HELD, -1, 40 * MIB, -1),
+    (Op.ALLOC, 5, 40 * MIB, 0),
+    (Op.MODE, -1, 1, -1),
+    (Op.HELD, -1, 80 * MIB, -1),
+    (Op.SPILLED, -1, 40 * MIB, -1),
+    (Op.ALLOC, 6, 40 * MIB, 0),
+    (Op.FREE, 5, -1, -1),
+    (Op.MODE, -1, 0, -1),
+    (Op.FREE, 6, -1, -1),
+    (Op.PURGE, -1, 80 * MIB, -1),
+    (Op.HELD, -1, 0, -1),
+    (Op.SPILLED, -1, 0, -1),
+    (Op.HELD, -1, 2 * MIB, -1),
+    (Op.ALLOC, 7, 5000, 0),
+    (Op.END, -1, -1, -1),
+]
+
+
+def flushing(second_stream):
+    return [
+        (Op.HELD, -1, 8 * MIB, -1),
+        (Op.ALLOC, 1, 8 * MIB, 0),
+        (Op.HELD, -1, 10 * MIB, -1),
+        (Op.ALLOC, 2, 1000, second_stream),
+        (Op.FREE, 1, -1, -1),
+        (Op.IN_FLIGHT, -1, 8 * MIB, -1),
+        (Op.FLUSH, -1, 8 * MIB, -1),
+        (Op.PURGE, -1, 8 * MIB, -1),
+        (Op.HELD, -1, 2 * MIB, -1),
+        (Op.IN_FLIGHT, -1, 0, -1),
+        (Op.FREE, 2, -1, -1),
+        (Op.END, -1, -1, -1),
+    ]
+
+
+FILES = {
+    "host.csv": ("host", PAGING, 80 * MIB),
+    "host.csv.gz": ("host", PAGING, 80 * MIB),
+    "host-killed.csv.gz": ("host", PAGING[:16], 80 * MIB),
+    "disk-full.csv.partial": ("host", [PAGING[0], (Op.ALLOC, 1, 5000, 0)], 5000),
+    "cuda.csv": ("cuda", flushing(second_stream=1), 8 * MIB + 1000),
+    "metal.csv": ("metal", flushing(second_stream=0), 8 * MIB + 1000),
+}
+
+
+@pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.name)
+def test_a_released_recording_opens_whole(path):
+    device, rows, peak_live = FILES[path.name]
+    trace = open_trace(path)
+    (events,) = trace.batches()
+    assert events[["op", "id", "bytes", "stream"]].tolist() == rows
+
+    data = path.read_bytes()
+    text = zlib.decompressobj(wbits=31).decompress(data) if path.suffix == ".gz" else data
+    times = [int(line.rpartition(b",")[2]) for line in text.split(b"\n")[2:-1]]
+    assert events["microseconds"].tolist() == times
+
+    cut_short = [f"The trace was cut short. Its first {len(rows)} events were read."]
+    assert trace.notes == ([] if rows[-1][0] == Op.END else cut_short)
+    assert (trace.device, trace.recorded_by) == (device, "metalheap")
+    assert replay_all(trace, Setup(device, check=True)).peak_live == peak_live
