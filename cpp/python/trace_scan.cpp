@@ -1,4 +1,6 @@
 // Turns CSV text into rows of integers. Python finds the header, and reads every unusual cell.
+// No library would do: Arrow, Polars and NumPy refuse short rows or spaces before a quote, and
+// pandas and Python's csv are slower.
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>

@@ -1,6 +1,8 @@
 """Reading CSV traces, clean, as spreadsheets save them, and malformed."""
 
+import bz2
 import gzip
+import lzma
 import random
 
 import pytest
@@ -41,6 +43,14 @@ SPELLINGS = {
     "no last newline": CLEAN.rstrip(),
     "semicolons": CLEAN.replace(",", ";"),
     "tabs in utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    **{
+        f"{encoding}{' with a mark' * len(mark)}": (mark + CLEAN).encode(encoding)
+        for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+        for mark in ("", "\ufeff")
+    },
+    "gzipped utf-16": gzip.compress(CLEAN.encode("utf-16")),
+    "a title that begins as a bitmap does": "BM run\n" + CLEAN,
+    "comments": CLEAN.replace("free", '# a "note, here\nfree'),
     "upper case": CLEAN.upper(),
     "reordered": each_line(lambda cells: ",".join(reversed(cells))),
     "quoted": each_line(lambda cells: ", ".join(f'"{cell}"' for cell in cells)),
@@ -62,6 +72,10 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_events(read, spelling):
     assert rows(read(SPELLINGS[spelling])) == EXPECTED
+
+
+def test_a_plain_file_opens_under_the_name_of_a_gzipped_one(read):
+    assert rows(read(CLEAN, name="trace.csv.gz")) == EXPECTED
 
 
 def test_a_quoted_comma_marks_thousands_where_commas_separate(read):
@@ -116,7 +130,10 @@ def test_a_malformed_row_is_named(read, row, cause):
         ("op,id,bytes,Bytes\n", "line 1: two columns are named 'bytes'"),
         (bytes(range(256)), "line 1: expected a PyTorch memory snapshot, or CSV"),
         ("# metalheap trace version=2\n" + CLEAN, "line 1: the format's version is 2"),
-        (b"PK\x03\x04rest", "zip archive or a workbook"),
+        (b"PK\x03\x04rest", r"archive or a workbook \(\.zip\)"),
+        (b"\x28\xb5\x2f\xfdrest", r"archive or a workbook \(\.zst\)"),
+        (lzma.compress(CLEAN.encode()), r"archive or a workbook \(\.xz\)"),
+        (bz2.compress(CLEAN.encode(), 1), r"archive or a workbook \(\.bz2\)"),
         (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "gzip data is damaged"),
         ("id,lower,upper,size\n" + "1,1,2,3\n" * 3 + "Sum,3,6,9", "line 5: this row is the total"),
         ("id,lower,upper,size\n0,5,4,1\n", r"line 2: upper \(4\) is before lower \(5\)"),

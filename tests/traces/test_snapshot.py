@@ -135,9 +135,25 @@ def test_a_truncated_pickle_is_named(read):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
-def test_a_damaged_pickle_cannot_take_much_more_memory_than_its_size(read):
+def test_a_damaged_pickle_cannot_take_much_more_memory_than_its_size(read, monkeypatch):
+    # The caller's other threads must not meet the bound, even for a moment.
+    monkeypatch.delattr(resource, "setrlimit")
     far_memo_slot = pickle.LONG_BINPUT + (1 << 26).to_bytes(4, "little")
     before = resource.getrlimit(resource.RLIMIT_AS)
     with pytest.raises(TraceError, match="damaged, or too large"):
         read({"segments": []}, pack=lambda data: data[:-1] + far_memo_slot + pickle.STOP)
     assert resource.getrlimit(resource.RLIMIT_AS) == before
+
+
+def test_a_pickle_that_overflows_the_stack_is_named(read):
+    deep_key = pickle.EMPTY_TUPLE + pickle.TUPLE1 * 3_000_000
+    insertion = deep_key + pickle.NONE + pickle.SETITEM + pickle.STOP
+    with pytest.raises(TraceError, match=r"dump\.pickle: (this pickle is damaged|cannot load)"):
+        read({"segments": []}, pack=lambda data: data[:-1] + insertion)
+
+
+def test_no_module_in_the_working_folder_runs(read, tmp_path, monkeypatch):
+    (tmp_path / "pickle.py").write_text("raise SystemExit('this ran')")
+    monkeypatch.chdir(tmp_path)
+    trace = read({"segments": [], "device_traces": [[entry("alloc", 0, 70)]]})
+    assert replay_all(trace, Setup()).peak_live == 70

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from metalheap._native import CellKind
-from metalheap._traces.events import EVENT, MISSING, Events, Trace, TraceError
-from metalheap._traces.schema import COLUMNS, FORMAT_VERSION, OP_NAMES, Op
+from metalheap._traces.events import EVENT, Events, Trace, TraceError
+from metalheap._traces.schema import COLUMNS, FORMAT_VERSION, MISSING, OP_NAMES, Op
 from metalheap._traces.source import Source
 from metalheap._traces.table import Header, read_rows
 
@@ -18,9 +18,10 @@ _KINDS = dict.fromkeys(COLUMNS, CellKind.NUMBER) | {
     "id": CellKind.NAME,
     "stream": CellKind.NAME,
 }
-_OPS_THAT_NEED: dict[str, list[Op]] = {
-    "id": [Op.ALLOC, Op.FREE],
-    "bytes": [op for op in Op if op not in (Op.FREE, Op.END)],
+# For each column, whether each op needs it.
+_IS_NEEDED = {
+    "id": np.array([op in (Op.ALLOC, Op.FREE) for op in Op]),
+    "bytes": np.array([op not in (Op.FREE, Op.END) for op in Op]),
 }
 
 
@@ -66,7 +67,7 @@ def _recording_properties(source: Source, header: Header) -> dict[str, str]:
 def _check_cells(source: Source, events: Events) -> None:
     for line in events["line"][events["op"] == MISSING]:
         raise TraceError(source.path, "the row has no op", line)
-    for column, ops in _OPS_THAT_NEED.items():
-        for event in events[(events[column] == MISSING) & np.isin(events["op"], ops)]:
+    for column, is_needed in _IS_NEEDED.items():
+        for event in events[(events[column] == MISSING) & is_needed[events["op"]]]:
             cause = f"the {OP_NAMES[event['op']]} row has no {column}"
             raise TraceError(source.path, cause, event["line"])

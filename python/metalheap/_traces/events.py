@@ -12,7 +12,6 @@ from metalheap._traces.schema import COLUMNS
 
 # cpp/python/trace.h has the same layout. An empty cell is MISSING, and text has HASHED_NAME set.
 EVENT = np.dtype([(name, np.int64) for name in ("line", *COLUMNS)])
-MISSING = -1
 HASHED_NAME = 1 << 62
 BATCH = 1 << 14
 

@@ -1,6 +1,7 @@
 """Opens a trace of any format, judging by its contents and not by its name."""
 
 import dataclasses
+import pickle
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,6 @@ import numpy as np
 from metalheap._traces import event_log, lifetimes
 from metalheap._traces.events import Events, Trace, TraceError
 from metalheap._traces.schema import Op
-from metalheap._traces.snapshot import is_pickle, open_snapshot
 from metalheap._traces.source import DEFAULT_MAX_SIZE, Source
 from metalheap._traces.table import LARGEST_NUMBER, find_header
 
@@ -18,7 +18,10 @@ def open_trace(
     path: Path, *, max_size: int = DEFAULT_MAX_SIZE, gpu: int | None = None, scale: int = 1
 ) -> Trace:
     source = Source(path, max_size)
-    if is_pickle(next(source.chunks())):
+    if source.start.startswith(pickle.PROTO):
+        # Imported late, which spares every CSV trace the subprocess module.
+        from metalheap._traces.snapshot import open_snapshot
+
         trace = open_snapshot(source, gpu)
     else:
         header = find_header(source, [event_log.REQUIRED_COLUMNS, lifetimes.REQUIRED_COLUMNS])

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from metalheap._native import CellKind
-from metalheap._traces.events import EVENT, HASHED_NAME, MISSING, Trace, TraceError, in_batches
-from metalheap._traces.schema import Op
+from metalheap._traces.events import EVENT, HASHED_NAME, Trace, TraceError, in_batches
+from metalheap._traces.schema import MISSING, Op
 from metalheap._traces.source import Source
 from metalheap._traces.table import Header, read_rows
 

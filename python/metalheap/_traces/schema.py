@@ -4,6 +4,7 @@ import enum
 
 FORMAT_VERSION = 1
 COLUMNS = ("op", "id", "bytes", "stream", "microseconds")
+MISSING = -1
 
 
 class Op(enum.IntEnum):

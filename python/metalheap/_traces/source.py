@@ -3,10 +3,13 @@
 import codecs
 import gzip
 import io
+import json
 import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+import filetype  # type: ignore[import-untyped]
 
 from metalheap._sizes import format_size
 from metalheap._traces.events import TraceError
@@ -14,14 +17,9 @@ from metalheap._traces.events import TraceError
 DEFAULT_MAX_SIZE = 1 << 30
 
 _CHUNK = 1 << 18
-_GZIP = b"\x1f\x8b"
 _GREATEST_GZIP_RATIO = 1032
-_OTHER_ARCHIVES = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"BZh9": "compressed with bzip2",
-}
+# Only these are refused: a title above the header can begin as some other kinds of file do.
+_OTHER_ARCHIVES = ("zip", "xlsx", "xls", "ods", "xz", "zst", "bz2", "7z", "rar")
 
 
 class Source:
@@ -31,30 +29,27 @@ class Source:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise TraceError(path, "this is not a regular file")
-        with path.open("rb") as file:
-            magic = file.read(8)
-        for prefix, kind in _OTHER_ARCHIVES.items():
-            if magic.startswith(prefix):
-                raise TraceError(path, f"this is {kind}; save it as CSV, plain or gzipped")
-        self._is_gzip = magic.startswith(_GZIP)
+        kind = filetype.guess_extension(path)
+        if kind in _OTHER_ARCHIVES:
+            cause = f"this is an archive or a workbook (.{kind}); save it as CSV, plain or gzipped"
+            raise TraceError(path, cause)
+        self._is_gzip = kind == "gz"
         if self._exceeds(max_size, status.st_size):
             verb = "expands past" if self._is_gzip else "is larger than"
             raise TraceError(
                 path, f"the file {verb} the limit of {format_size(max_size)}; --max-size raises it"
             )
+        self.start = next(self.chunks(4))
 
-    def open(self) -> io.BufferedIOBase:
-        return gzip.open(self.path) if self._is_gzip else self.path.open("rb")
-
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
         """Yields as much as can be read, and sets `is_cut_short` if the gzip stream has no end."""
         chunk = bytearray()
-        with self.open() as file:
+        with gzip.open(self.path) if self._is_gzip else self.path.open("rb") as file:
             try:
                 # Unlike read, read1 loses nothing when the stream ends early.
-                while piece := file.read1(_CHUNK):
+                while piece := file.read1(size):
                     chunk += piece
-                    if len(chunk) >= _CHUNK:
+                    if len(chunk) >= size:
                         yield bytes(chunk)
                         chunk.clear()
             except EOFError:
@@ -65,14 +60,11 @@ class Source:
 
     def text(self) -> Iterator[str]:
         """Yields the text in pieces, with every kind of line end as a newline."""
-        decoder = None
-        for chunk in self.chunks():
-            if decoder is None:
-                characters = codecs.getincrementaldecoder(_encoding(chunk))(errors="replace")
-                decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-            yield decoder.decode(chunk)
-        if decoder is not None:
-            yield decoder.decode(b"", final=True)
+        # All that matters is ASCII, as in JSON, so UTF-8 serves for the legacy code pages too.
+        characters = codecs.getincrementaldecoder(json.detect_encoding(self.start))("replace")
+        decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+        yield from map(decoder.decode, self.chunks())
+        yield decoder.decode(b"", final=True)
 
     def _exceeds(self, limit: int, stored: int) -> bool:
         if not self._is_gzip or stored > limit:
@@ -86,14 +78,3 @@ class Source:
             if size > limit:
                 return True
         return False
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start[1:2] == b"\0":
-        return "utf-16-le"
-    # Everything that matters is ASCII, so this serves the legacy code pages too.
-    return "utf-8-sig"
