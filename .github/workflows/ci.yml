@@ -13,6 +13,9 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
+env:
+  METALHEAP_WERROR: "ON"
+
 jobs:
   linux:
     name: Linux
@@ -25,16 +28,10 @@ jobs:
           apt-get update
           apt-get install --yes --no-install-recommends g++ make python3-dev python3-venv
       - uses: actions/checkout@v5
-      - name: Build
-        run: |
-          git config --global --add safe.directory "$GITHUB_WORKSPACE"
-          make build
-      - run: make lint
-      - run: make test
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: WHEELHOUSE=wheelhouse .ci/run
       - name: Link the MPS adapter against each supported torch
         run: .venv/bin/python tools/cross_compile_mps.py
-      - name: Build and check the wheel
-        run: PYTHON="$PWD/.venv/bin/python" tools/check-wheel wheelhouse
       - uses: actions/upload-artifact@v5
         with:
           name: linux
