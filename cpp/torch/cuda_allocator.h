@@ -60,7 +60,7 @@ class Adapter final : public caching::CUDAAllocator {
 
   using CUDAAllocator::recordStream;
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
-    if (const auto block = gpus.ledger.find(data.get())) {
+    if (const auto block = gpus.find(data.get())) {
       auto name = reinterpret_cast<mh_stream>(stream.stream());
       if (name == 0 && stream.device_index() != block->device) {
         name = MH_DEFAULT_STREAM_OF(stream.device_index());
@@ -72,7 +72,7 @@ class Adapter final : public caching::CUDAAllocator {
   }
 
   void* getBaseAllocation(void* address, size_t* size) override {
-    const auto block = gpus.ledger.find(address);
+    const auto block = gpus.find(address);
     if (!block) return stock->getBaseAllocation(address, size);
     if (size) *size = block->size();
     return address;
@@ -139,18 +139,18 @@ class Adapter final : public caching::CUDAAllocator {
 
   DeviceStats getDeviceStats(DeviceIndex device) override {
     if (is_detached) return stock->getDeviceStats(device);
-    return gpus.ledger.stats(device, gpus.peek(device));
+    return gpus.statistics(device).read(gpus.peek(device));
   }
 
   void resetAccumulatedStats(DeviceIndex device) override {
     if (is_detached) return stock->resetAccumulatedStats(device);
-    gpus.ledger.reset_totals(device, gpus.peek(device));
+    gpus.statistics(device).reset_totals(gpus.peek(device));
   }
 
   void resetPeakStats(DeviceIndex device) override {
     if (is_detached) return stock->resetPeakStats(device);
     check(mh_reset_peak_stats(gpus.heap(device)));
-    gpus.ledger.reset_peaks(device);
+    gpus.statistics(device).reset_peaks();
   }
 
   caching::SnapshotInfo snapshot(MempoolId_t id, bool include_traces) override {
@@ -213,7 +213,7 @@ class Adapter final : public caching::CUDAAllocator {
 
   bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
                                 const std::unordered_set<void*>& expected) override {
-    const auto blocks = gpus.ledger.in_pool(device, to_pool(id));
+    const auto blocks = gpus.live_blocks(device, to_pool(id));
     if (is_detached && blocks.empty()) return stock->checkPoolLiveAllocations(device, id, expected);
     return blocks.size() == expected.size() &&
            std::ranges::all_of(blocks, [&](auto& block) { return expected.count(block.address); });
@@ -222,7 +222,7 @@ class Adapter final : public caching::CUDAAllocator {
   std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex device,
                                                               MempoolId_t id) override {
     if (is_detached) return stock->getCheckpointState(device, id);
-    return std::make_shared<Checkpoint>(to_pool(id), gpus.ledger.in_pool(device, to_pool(id)));
+    return std::make_shared<Checkpoint>(to_pool(id), gpus.live_blocks(device, to_pool(id)));
   }
 
   caching::CheckpointDelta setCheckpointPoolState(
@@ -231,7 +231,7 @@ class Adapter final : public caching::CUDAAllocator {
     if (!checkpoint) return stock->setCheckpointPoolState(device, std::move(state));
     caching::CheckpointDelta delta;
     delta.ptrs_freed = gpus.restore(device, *checkpoint);
-    for (const Allocation& block : checkpoint->blocks) {
+    for (const Block& block : checkpoint->blocks) {
       delta.dataptrs_allocd.push_back(own(block.address, device));
     }
     return delta;
@@ -240,7 +240,7 @@ class Adapter final : public caching::CUDAAllocator {
   // ---- What only the stock allocator does ----
 
   caching::ShareableHandle shareIpcHandle(void* address) override {
-    if (!gpus.ledger.find(address)) return stock->shareIpcHandle(address);
+    if (!gpus.find(address)) return stock->shareIpcHandle(address);
     refuse("sharing a CUDA tensor between processes", "Send tensor.cpu() instead");
   }
 

@@ -8,8 +8,8 @@
 #include <deque>
 #include <span>
 
-#include "cuda_ledger.h"
 #include "cuda_pools.h"
+#include "cuda_statistics.h"
 
 namespace metalheap::cuda {
 
@@ -19,40 +19,63 @@ inline void check(mh_status status) {
 
 // The live blocks of a pool. torch.compile returns to them before it records another graph.
 struct Checkpoint : caching::AllocatorState {
-  Checkpoint(mh_pool pool, std::vector<Allocation> blocks)
-      : pool(pool), blocks(std::move(blocks)) {}
+  Checkpoint(mh_pool pool, std::vector<Block> blocks) : pool(pool), blocks(std::move(blocks)) {}
   mh_pool pool;
-  std::vector<Allocation> blocks;
+  std::vector<Block> blocks;
 };
 
 class Gpus {
  public:
-  explicit Gpus(std::span<mh_allocator* const> heaps) : ledger(heaps.size()) {
+  explicit Gpus(std::span<mh_allocator* const> heaps) {
     for (mh_allocator* heap : heaps) gpus_.emplace_back(heap, count());
   }
 
   c10::DeviceIndex count() const { return static_cast<c10::DeviceIndex>(gpus_.size()); }
   mh_allocator* heap(c10::DeviceIndex device) { return at(device).heap; }
   Pools& pools(c10::DeviceIndex device) { return at(device).pools; }
+  Statistics& statistics(c10::DeviceIndex device) { return at(device).statistics; }
 
   void* allocate(size_t size, c10::DeviceIndex device, cudaStream_t stream) {
     if (size == 0) return nullptr;
     Gpu& gpu = at(device);
-    Allocation made{nullptr, size, reinterpret_cast<mh_stream>(stream), gpu.pools.serving(stream),
-                    device};
-    const mh_status status = mh_allocate(gpu.heap, size, made.stream, made.pool, &made.address);
+    Block made{nullptr, size, reinterpret_cast<mh_stream>(stream), device};
+    const mh_pool pool = gpu.pools.serving(stream);
+    const mh_status status = mh_allocate(gpu.heap, size, made.stream, pool, &made.address);
     if (status == MH_OUT_OF_MEMORY || status == MH_BUFFER_TOO_LARGE) run_out(size, device);
     check(status);
-    ledger.add(made);
+    hints_.note(made.address, device);
+    gpu.statistics.count_allocation(made);
     announce(made, true);
     return made.address;
   }
 
+  // The live block that starts at `address`, on whichever GPU.
+  std::optional<Block> find(void* address) {
+    const c10::DeviceIndex first = hints_.guess(address);
+    if (first < 0) return std::nullopt;
+    for (size_t step = 0; step < gpus_.size(); ++step) {
+      const auto device = static_cast<c10::DeviceIndex>((first + step) % gpus_.size());
+      if (const auto block = find_block(gpus_[device].heap, device, address)) return block;
+    }
+    return std::nullopt;
+  }
+
+  std::vector<Block> live_blocks(c10::DeviceIndex device, mh_pool pool) {
+    std::vector<Block> blocks;
+    for (const mh_range& range : held_ranges(heap(device))) {
+      if (range.state != MH_RANGE_LIVE || range.pool != pool) continue;
+      blocks.push_back({range.address, range.requested, range.stream, device});
+    }
+    return blocks;
+  }
+
   // False if the block is not ours.
   bool free(void* address) {
-    const auto freed = ledger.remove(address);
+    const auto freed = find(address);
     if (!freed) return false;
-    mh_free(gpus_[freed->device].heap, address);
+    Gpu& gpu = gpus_[freed->device];
+    gpu.statistics.count_free(*freed);
+    mh_free(gpu.heap, address);
     announce(*freed, false);
     if (!is_caching.load(std::memory_order_relaxed)) empty_cache(freed->device);
     return true;
@@ -95,14 +118,15 @@ class Gpus {
   // Makes the checkpoint's blocks the pool's live ones, and returns those that were before.
   std::vector<void*> restore(c10::DeviceIndex device, const Checkpoint& checkpoint) {
     std::vector<void*> before;
-    for (const Allocation& block : ledger.in_pool(device, checkpoint.pool)) {
+    for (const Block& block : live_blocks(device, checkpoint.pool)) {
       before.push_back(block.address);
       free(block.address);
     }
     check(mh_flush(heap(device)));  // Blocks that other streams used are not free until then.
-    for (const Allocation& block : checkpoint.blocks) {
-      check(mh_allocate_at(heap(device), block.address, block.requested, block.stream, block.pool));
-      ledger.add(block);
+    for (const Block& block : checkpoint.blocks) {
+      check(mh_allocate_at(heap(device), block.address, block.requested, block.stream,
+                           checkpoint.pool));
+      statistics(device).count_allocation(block);
     }
     return before;
   }
@@ -112,7 +136,6 @@ class Gpus {
     observers_.push_back(std::move(observer));
   }
 
-  Ledger ledger;
   std::atomic<bool> is_caching = true;
 
  private:
@@ -120,6 +143,7 @@ class Gpus {
     Gpu(mh_allocator* heap, c10::DeviceIndex device) : heap(heap), pools(heap, device) {}
     mh_allocator* heap;
     Pools pools;
+    Statistics statistics;
     std::atomic<double> fraction = 1.0;
   };
 
@@ -140,7 +164,7 @@ class Gpus {
   mh_settings settings(c10::DeviceIndex device) { return read(mh_get_settings, device); }
 
   // Tells the profiler and torch's stream sanitizer.
-  void announce(const Allocation& block, bool is_new) {
+  void announce(const Block& block, bool is_new) {
     if (const auto* tracer = c10::impl::GPUTrace::get_trace()) [[unlikely]] {
       const auto address = reinterpret_cast<uintptr_t>(block.address);
       is_new ? (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address)
@@ -157,7 +181,7 @@ class Gpus {
   [[noreturn]] void run_out(size_t size, c10::DeviceIndex device) {
     const std::string cause = mh_last_error();
     const mh_stats now = peek(device);
-    ledger.count_failure(device);
+    statistics(device).count_failure();
     c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), now.live, now.held,
                                      {c10::kCUDA, device});
     std::unique_lock lock(observers_mutex_);
@@ -171,7 +195,8 @@ class Gpus {
   }
 
   std::deque<Gpu> gpus_;
-  std::mutex observers_mutex_;
+  OwnerHints hints_;
+  ForkSafeMutex observers_mutex_;
   std::vector<caching::OutOfMemoryObserver> observers_;
 };
 

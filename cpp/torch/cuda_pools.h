@@ -9,9 +9,9 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <vector>
 
+#include "fork_safe_mutex.h"
 #include "metalheap.h"
 
 namespace metalheap::cuda {
@@ -108,7 +108,7 @@ class Pools {
 
   mh_allocator* heap_;
   c10::DeviceIndex device_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<Route> routes_;
   std::atomic<bool> has_routes_ = false;
   std::map<c10::MempoolId_t, Users> users_;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cuda_ledger.h"
+#include "cuda_blocks.h"
 #include "cuda_pools.h"
 
 namespace metalheap::cuda {
@@ -13,12 +13,7 @@ using c10::CachingDeviceAllocator::SegmentInfo;
 // Adds a segment for each unbroken run of pages in `pool`, or in any pool if that is 0.
 inline void add_segments(mh_allocator* heap, c10::DeviceIndex device, mh_pool pool,
                          std::vector<SegmentInfo>& segments) {
-  std::vector<mh_range> ranges;
-  const auto collect = [](void* list, const mh_range* range) {
-    static_cast<std::vector<mh_range>*>(list)->push_back(*range);
-  };
-  mh_walk(heap, collect, &ranges);
-
+  const std::vector<mh_range> ranges = held_ranges(heap);
   const mh_range* previous = nullptr;
   for (const mh_range& range : ranges) {
     if (pool != 0 && range.pool != pool) continue;

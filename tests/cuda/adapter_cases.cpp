@@ -1,5 +1,8 @@
 // Drives the real adapter as torch does, down to the stand-in driver. Runs the case named by its
 // argument, or lists them all.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <iostream>
 #include <thread>
 
@@ -256,6 +259,52 @@ void threads() {
   EXPECT(allocated().current == 0);
 }
 
+// Under the mps policy heaps are small, so both GPUs have blocks in the same 4 GiB of addresses.
+void neighbouring_gpus() {
+  mh_settings settings{};
+  settings.struct_size = sizeof settings;
+  settings.policy = MH_POLICY_MPS;
+  for (mh_allocator* heap : heaps) mh_configure(heap, &settings);
+  attach();
+  auto first = tensor(512);
+  use_gpu(1);
+  auto second = tensor(1024);
+  EXPECT(address(first) >> 32 == address(second) >> 32);
+  first.clear();
+  EXPECT(allocated(0).current == 0 && allocated(1).current == 1024);
+}
+
+// Each of the other threads spends most of its time under one of the adapter's locks.
+void forks() {
+  attach();
+  auto inherited = tensor(MiB);
+  caching::beginAllocateToPool(0, kPool, [](CUstream stream) { return usleep(100), !stream; });
+  std::vector<std::jthread> workers;
+  const auto keep = [&](void (*action)()) {
+    workers.emplace_back([action](std::stop_token stop) {
+      for (use_gpu(0); !stop.stop_requested(); std::this_thread::yield()) action();
+    });
+  };
+  keep([] { tensor(1); });
+  keep([] { caching::getDeviceStats(0); });
+  keep([] { caching::attachOutOfMemoryObserver([](int64_t, size_t, size_t, size_t) {}); });
+  for (int round = 0; round < 50; ++round) {
+    if (fork() == 0) {
+      alarm(20);
+      const int64_t before = allocated().current;
+      inherited.clear();
+      caching::releasePool(0, kPool);
+      caching::attachOutOfMemoryObserver({});
+      caching::emptyCache();
+      const bool is_refused = fails_with<c10::Error>("forked child", [] { tensor(1); });
+      _exit(!is_refused || before - allocated().current != MiB);
+    }
+    int status = -1;
+    wait(&status);
+    EXPECT(status == 0);
+  }
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -263,12 +312,12 @@ int main(int count, char** arguments) {
   {                \
     #name, name    \
   }
-  const std::map<std::string, void (*)()> cases{CASE(statistics),      CASE(empty_cache_waits),
-                                                CASE(memory_fraction), CASE(record_stream),
-                                                CASE(two_gpus),        CASE(graph_pool),
-                                                CASE(checkpoint),      CASE(refusals),
-                                                CASE(too_late),        CASE(detach),
-                                                CASE(threads)};
+  const std::map<std::string, void (*)()> cases{
+      CASE(statistics),    CASE(empty_cache_waits), CASE(memory_fraction),
+      CASE(record_stream), CASE(two_gpus),          CASE(graph_pool),
+      CASE(checkpoint),    CASE(refusals),          CASE(too_late),
+      CASE(detach),        CASE(threads),           CASE(neighbouring_gpus),
+      CASE(forks)};
   if (count < 2) {
     for (const auto& [name, run] : cases) std::cout << name << '\n';
     return 0;

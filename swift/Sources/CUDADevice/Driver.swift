@@ -44,12 +44,19 @@ struct Driver {
   /// Since CUDA 12.5.
   let recordContextEvent: (@convention(c) (Handle, Handle) -> Status)?
 
+  /// The process that loaded it. A forked child may inherit the driver's own locks, taken.
+  nonisolated(unsafe) private static var owner: pid_t = 0
+
   init() throws(DeviceError) {
+    guard Self.owner == 0 || Self.owner == getpid() else {
+      throw DeviceError("the cuda device cannot be used in a forked child: use the spawn method")
+    }
     guard let library = dlopen("libcuda.so.1", RTLD_NOW) else {
       throw DeviceError(
         "the NVIDIA driver (libcuda.so.1) cannot be loaded; install it, or in a container, "
           + "start with the GPU passed through")
     }
+    Self.owner = getpid()
     func find<Function>(_ name: String) throws(DeviceError) -> Function {
       guard let symbol = dlsym(library, name) else {
         throw DeviceError("the NVIDIA driver has no \(name); update it to CUDA 11 or later")
