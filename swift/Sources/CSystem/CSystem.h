@@ -22,7 +22,6 @@
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #else
-#include <mach/mach.h>
 #include <sys/mount.h>
 #include <sys/sysctl.h>
 #endif
@@ -152,19 +151,19 @@ static inline int sys_punch_hole(int file, int64_t offset, int64_t length) {
   return fcntl(file, F_PUNCHHOLE, &hole);
 }
 
-/* RAM that can be had without compressing or swapping, or -1. */
+/* RAM that can be had without compressing or swapping, or -1. host_statistics64 has the same
+ * counts, but after a few calls in a second it answers from a cache that all programs share. */
 static inline int64_t sys_available_memory(void) {
-  vm_statistics64_data_t pages;
-  mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
-  const mach_port_t host = mach_host_self();
-  const kern_return_t result =
-      host_statistics64(host, HOST_VM_INFO64, (host_info64_t)&pages, &count);
-  mach_port_deallocate(mach_task_self(), host);
-  if (result != KERN_SUCCESS) return -1;
-  /* Speculative pages are counted both as free and as file-backed. */
-  return ((int64_t)pages.free_count - pages.speculative_count + pages.external_page_count +
-          pages.purgeable_count) *
-         getpagesize();
+  const char* const kinds[] = {"vm.page_free_count", "vm.page_pageable_external_count",
+                               "vm.page_purgeable_count"};
+  int64_t pages = 0;
+  for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); ++i) {
+    uint64_t count = 0; /* The kernel may fill only its low half. */
+    size_t size = sizeof(count);
+    if (sysctlbyname(kinds[i], &count, &size, NULL, 0) != 0) return -1;
+    pages += count;
+  }
+  return pages * getpagesize();
 }
 
 #endif
