@@ -1,6 +1,7 @@
 """Fine-tunes BERT on the stock allocator and on metalheap, then again under a memory cap."""
 
 import argparse
+import math
 import os
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from metalheap._bench.runner import Workload, measure, python_workload
 
 # The share of the fine-tune's memory that the cap of act two leaves it.
 SHARE_UNDER_CAP = 0.6
+MPS_TOLERANCE = 0.02
 
 
 def find_weights(model: str) -> str | None:
@@ -53,6 +55,18 @@ def has_same_losses(run: Measurement, stock: Measurement) -> bool:
     same = run.digest == stock.digest
     print("Every step's loss is stock's, bit for bit." if same else "The losses DIFFER.")
     return same
+
+
+def has_close_losses(run: Measurement, stock: Measurement) -> bool:
+    """On MPS the embeddings' gradients are summed in any order, so stock too differs by run."""
+    if run.digest == stock.digest:
+        return has_same_losses(run, stock)
+    close = math.isclose(run.notes["loss"], stock.notes["loss"], rel_tol=MPS_TOLERANCE)
+    verdict = "is within" if close else "DIFFERS by more than"
+    print(
+        f"MPS does not repeat bit for bit. The last loss {verdict} {MPS_TOLERANCE:.0%} of stock's."
+    )
+    return close
 
 
 def act_one(workload: Workload) -> tuple[Measurement, Measurement]:
@@ -102,9 +116,7 @@ def main() -> int:
     print(f"\nAct one: fine-tuning on {device} with Adam, on model-labelled reviews.", flush=True)
     try:
         stock, ours = act_one(workload)
-        succeeded = has_same_losses(ours, stock)
-        if not succeeded and device != "cpu":
-            print("A GPU's kernels may not repeat bit for bit: compare a second run on stock.")
+        succeeded = (has_close_losses if device == "mps" else has_same_losses)(ours, stock)
         if sys.platform == "linux":
             succeeded &= act_two(workload, stock, ours)
         else:

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -117,3 +118,11 @@ def test_the_demo_plays_both_acts_without_a_hub(tmp_path):
     assert "uses random weights" in text
     assert "stock died" in text
     assert text.count("Every step's loss is stock's") == 2
+
+
+@pytest.mark.parametrize(("loss", "passes"), [(0.501, True), (0.6, False), (float("nan"), False)])
+def test_on_mps_the_demo_asks_only_for_a_close_loss(loss, passes):
+    demo = importlib.import_module("benchmarks.demo.__main__")
+    stock = SimpleNamespace(digest="one", notes={"loss": 0.5})
+    ours = SimpleNamespace(digest="another", notes={"loss": loss})
+    assert demo.has_close_losses(ours, stock) == passes
