@@ -7,7 +7,7 @@ extension MetalDevice {
     if let bytes = contents(of: extent, address: address) {
       bytes.initializeMemory(as: UInt8.self, repeating: 0xFF, count: extent.length)
     } else {
-      autoreleasepool { fillOnGPU(Objects.buffer(at: address)) }
+      autoreleasepool { if let buffer = buffers[address]?.buffer { fillOnGPU(buffer) } }
     }
   }
 

@@ -22,7 +22,8 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting {
   private let pressure = MemoryPressure()
   private let ramBudget: Int
   private var ownBytes = 0
-  private var bufferCount = 0
+  private var heaps: [Address: HeapReference] = [:]
+  private(set) var buffers: [Address: BufferReference] = [:]
 
   /// torch uses the first GPU of the same list.
   public convenience init(ordinal: Int, privateStorage: Bool) throws(DeviceError) {
@@ -75,19 +76,20 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting {
     if traits.oneBlockPerHeap { try checkBufferCount() }
     let base = autoreleasepool { () -> Address? in
       if traits.oneBlockPerHeap {
-        return gpu.makeBuffer(length: length, options: options).map { Objects.own($0) }
+        return gpu.makeBuffer(length: length, options: options).map { own($0) }
       }
-      return gpu.makePlacementHeap(size: length, options: options).map { Objects.own($0) }
+      return gpu.makePlacementHeap(size: length, options: options).map { own($0) }
     }
     guard let base else { throw DeviceError("Metal refused \(size.asBytes) more") }
     ownBytes += size
-    if traits.oneBlockPerHeap { bufferCount += 1 }
     return DeviceHeap(base: base, size: size, backing: backing)
   }
 
   public func releaseHeap(_ heap: DeviceHeap) {
     ownBytes -= heap.size
-    if traits.oneBlockPerHeap { bufferCount -= 1 }
+    buffers[heap.base] = nil
+    // Otherwise its pages linger in the process's footprint.
+    autoreleasepool { _ = heaps.removeValue(forKey: heap.base)?.heap.setPurgeableState(.empty) }
     Objects.release(heap.base)
   }
 
@@ -97,35 +99,46 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting {
     if traits.oneBlockPerHeap { return extent.heap.base }
     try checkBufferCount()
     let buffer = autoreleasepool {
-      Objects.heap(at: extent.heap.base)
+      heaps[extent.heap.base]?.heap
         .makeBuffer(length: extent.length, options: options, offset: extent.offset)
-        .map { Objects.own($0) }
+        .map { own($0) }
     }
     guard let buffer else {
       throw DeviceError("Metal refused to place a buffer of \(extent.length.asBytes)")
     }
-    bufferCount += 1
     return buffer
   }
 
   public func releaseBuffer(_ buffer: Address) {
     busyBuffers.forget(buffer)
     guard !traits.oneBlockPerHeap else { return }
-    bufferCount -= 1
+    buffers[buffer] = nil
     Objects.release(buffer)
   }
 
   public func contents(of extent: Extent, address: Address) -> UnsafeMutableRawPointer? {
-    isPrivate ? nil : autoreleasepool { Objects.buffer(at: address).contents() }
+    isPrivate ? nil : autoreleasepool { buffers[address]?.buffer.contents() }
   }
 
   public func isBusy(_ buffer: Address) -> Bool { busyBuffers.check(buffer) }
 
   public func synchronize() { busyBuffers.wait() }
 
+  private func own(_ heap: any MTLHeap) -> Address {
+    let address = Objects.own(heap)
+    heaps[address] = HeapReference(heap: heap)
+    return address
+  }
+
+  private func own(_ buffer: any MTLBuffer) -> Address {
+    let address = Objects.own(buffer)
+    buffers[address] = BufferReference(buffer: buffer)
+    return address
+  }
+
   private func checkBufferCount() throws(DeviceError) {
-    guard bufferCount < Self.bufferLimit else {
-      throw DeviceError("\(bufferCount) buffers exist, which is as many as Metal allows")
+    guard buffers.count < Self.bufferLimit else {
+      throw DeviceError("\(buffers.count) buffers exist, which is as many as Metal allows")
     }
   }
 }

@@ -1,6 +1,11 @@
 import HeapCore
 import Metal
 
+/// These remember an object's type without retaining it. Casting an address back would ask the
+/// object's private class whether it conforms, and trap on a no.
+struct HeapReference { unowned(unsafe) let heap: any MTLHeap }
+struct BufferReference { unowned(unsafe) let buffer: any MTLBuffer }
+
 /// Metal objects held by address, with exactly one reference each. Swift references would blur
 /// the retain count, which is the only sign that queued work uses a buffer.
 enum Objects {
@@ -9,14 +14,6 @@ enum Objects {
   }
 
   static func release(_ address: Address) { autoreleasepool { unmanaged(address).release() } }
-
-  static func heap(at address: Address) -> any MTLHeap {
-    unmanaged(address).takeUnretainedValue() as! any MTLHeap
-  }
-
-  static func buffer(at address: Address) -> any MTLBuffer {
-    unmanaged(address).takeUnretainedValue() as! any MTLBuffer
-  }
 
   /// Whether anything but us holds the object, as a command buffer does until it completes.
   static func isHeldByOthers(_ address: Address) -> Bool { retainCount(address) > countWhenAlone }

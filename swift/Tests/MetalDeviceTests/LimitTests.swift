@@ -15,14 +15,25 @@ struct LimitTests {
   func sharedBuffersPagePastRAM(kind: Kind) throws {
     let rig = try Rig(model: kind.shape)
     let blocks = try (0..<20).map { _ in try rig.allocate(4.mebibytes) }
-    for (mark, block) in blocks.enumerated() { rig.fill(block, with: UInt8(mark), count: 4 << 20) }
-    rig.commit()
+    for (mark, block) in blocks.enumerated() {
+      rig.fill(block, with: UInt8(mark), count: 4 << 20)
+      rig.commit()
+    }
     for (mark, block) in blocks.enumerated() {
       let bytes = try rig.bytes(block)
       #expect(stride(from: 0, to: bytes.count, by: 4095).allSatisfy { bytes[$0] == mark })
     }
     let stats = rig.allocator.stats()
     #expect(stats.exceedingSystemRAM && stats.spilled == 32.mebibytes)
+    try rig.check()
+  }
+
+  @Test func aHeapIsEmptiedBeforeItIsReleased() throws {
+    let rig = try Rig()
+    let lingering = rig.gpu.lingering
+    try rig.allocator.free(rig.allocate(8.mebibytes))
+    rig.allocator.emptyCache()
+    #expect(rig.gpu.currentAllocatedSize == 0 && rig.gpu.lingering == lingering)
     try rig.check()
   }
 

@@ -38,6 +38,24 @@ struct StandInTests {
     #expect(autoreleasepool { place(256, at: 768, in: heap)?.contents().load(as: UInt8.self) } == 7)
   }
 
+  /// The working set is 6 GiB, and none of it is touched.
+  @Test(arguments: [(2, MTLCommandBufferStatus.completed), (3, .error)])
+  func aCommandBufferWiresWholeHeaps(count: Int, status: MTLCommandBufferStatus) throws {
+    let heaps = (0..<count).map { _ in makeHeap(size: 3 << 30) }
+    let commands = try #require(autoreleasepool { gpu.makeCommandQueue()?.makeCommandBuffer() })
+    autoreleasepool {
+      let buffers = heaps.compactMap { place(4, at: 0, in: $0) }
+      let encoder = commands.makeBlitCommandEncoder()
+      for buffer in buffers { encoder?.fill(buffer: buffer, range: 0..<4, value: 7) }
+      encoder?.endEncoding()
+      commands.commit()
+      commands.waitUntilCompleted()
+      #expect(commands.status == status)
+      #expect(buffers[0].contents().load(as: UInt8.self) == (status == .error ? 0 : 7))
+    }
+    withExtendedLifetime(heaps) {}
+  }
+
   @Test func objectsToReleasingAHeapInUse() {
     var heap = makeHeap()
     let buffer = place(256, at: 0, in: heap)

@@ -15,6 +15,20 @@ public enum MTLHeapType: Int, Sendable { case automatic, placement }
 
 public enum MTLGPUFamily: Int, Sendable { case apple7 = 1007 }
 
+public enum MTLPurgeableState: UInt, Sendable {
+  case keepCurrent = 1
+  case nonVolatile, volatile, empty
+}
+
+public enum MTLCommandBufferStatus: UInt, Sendable {
+  case notEnqueued, enqueued, committed, scheduled, completed, error
+}
+
+public struct MTLCommandBufferError: Error {
+  public enum Code: UInt, Sendable { case outOfMemory = 8 }
+  public let code: Code
+}
+
 public struct MTLSizeAndAlign: Sendable {
   public var size: Int
   public var align: Int
@@ -43,6 +57,7 @@ public protocol MTLDevice: AnyObject {
 public protocol MTLHeap: AnyObject {
   var size: Int { get }
   func makeBuffer(length: Int, options: MTLResourceOptions, offset: Int) -> (any MTLBuffer)?
+  func setPurgeableState(_ state: MTLPurgeableState) -> MTLPurgeableState
 }
 
 public protocol MTLBuffer: AnyObject {
@@ -58,7 +73,10 @@ public protocol MTLCommandQueue: AnyObject {
 }
 
 public protocol MTLCommandBuffer: AnyObject {
+  var status: MTLCommandBufferStatus { get }
+  var error: (any Error)? { get }
   func makeBlitCommandEncoder() -> (any MTLBlitCommandEncoder)?
+  func addCompletedHandler(_ block: @escaping (any MTLCommandBuffer) -> Void)
   func commit()
   func waitUntilCompleted()
 }

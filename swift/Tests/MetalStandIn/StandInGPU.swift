@@ -30,7 +30,10 @@ public final class StandInGPU: MTLDevice, Sendable {
   private struct Ledger {
     var allocated = 0
     var wired = 0
+    var released = 0
+    var lingering = 0
     var refusals = 0
+    var conduct = Conduct()
     var violations: [String] = []
   }
 
@@ -49,6 +52,14 @@ public final class StandInGPU: MTLDevice, Sendable {
 
   public var violations: [String] { ledger.withLock { $0.violations } }
 
+  public var conduct: Conduct {
+    get { ledger.withLock { $0.conduct } }
+    set { ledger.withLock { $0.conduct = newValue } }
+  }
+
+  /// The bytes of heaps released without being emptied first, which stay in the footprint.
+  public var lingering: Int { ledger.withLock { $0.lingering } }
+
   /// The next `count` heaps or buffers are refused.
   public func refuse(next count: Int) { ledger.withLock { $0.refusals = count } }
 
@@ -57,7 +68,9 @@ public final class StandInGPU: MTLDevice, Sendable {
   public var name: String { model.name }
   public var maxBufferLength: Int { model.maxBufferLength }
   public var recommendedMaxWorkingSetSize: UInt64 { UInt64(model.ram / 4 * 3) }
-  public var currentAllocatedSize: Int { ledger.withLock { $0.allocated } }
+  public var currentAllocatedSize: Int {
+    ledger.withLock { $0.allocated + ($0.conduct.flaw == .keepsHeaps ? $0.released : 0) }
+  }
 
   public func supportsFamily(_ gpuFamily: MTLGPUFamily) -> Bool { model.isAppleSilicon }
 
@@ -100,6 +113,13 @@ public final class StandInGPU: MTLDevice, Sendable {
       guard $0.refusals > 0 else { return false }
       $0.refusals -= 1
       return true
+    }
+  }
+
+  func countReleasedHeap(size: Int, wasEmptied: Bool) {
+    ledger.withLock {
+      if $0.conduct.flaw == .keepsHeaps { $0.released += size }
+      if !wasEmptied { $0.lingering += size }
     }
   }
 

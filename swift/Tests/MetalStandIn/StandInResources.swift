@@ -54,10 +54,21 @@ extension [Range<Int>] {
 final class StandInHeap: MTLHeap {
   let memory: StandInMemory
   var size: Int { memory.size }
+  private var purgeableState = MTLPurgeableState.nonVolatile
 
   init(memory: StandInMemory) { self.memory = memory }
 
-  deinit { memory.gpu.expect(memory.placed.withLock(\.isEmpty), "heap released while in use") }
+  deinit {
+    memory.gpu.expect(memory.placed.withLock(\.isEmpty), "heap released while in use")
+    memory.gpu.countReleasedHeap(size: size, wasEmptied: purgeableState == .empty)
+  }
+
+  func setPurgeableState(_ state: MTLPurgeableState) -> MTLPurgeableState {
+    requireAutoreleasePool()
+    memory.gpu.expect(state != .empty || memory.placed.withLock(\.isEmpty), "heap emptied in use")
+    defer { if state != .keepCurrent { purgeableState = state } }
+    return purgeableState
+  }
 
   func makeBuffer(length: Int, options: MTLResourceOptions, offset: Int) -> (any MTLBuffer)? {
     let gpu = memory.gpu
@@ -90,7 +101,9 @@ final class StandInBuffer: MTLBuffer {
   var length: Int { bytes.count }
   var heap: (any MTLHeap)? { owner }
   var resourceOptions: MTLResourceOptions { memory.options }
-  var start: UnsafeMutableRawPointer { memory.start + bytes.lowerBound }
+  var start: UnsafeMutableRawPointer {
+    memory.start + (memory.gpu.conduct.flaw == .ignoresOffsets ? 0 : bytes.lowerBound)
+  }
 
   func contents() -> UnsafeMutableRawPointer {
     memory.gpu.expect(!memory.options.isPrivate, "contents of a private buffer")
