@@ -21,12 +21,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meta
 LIBRARIES = ("torch_cpu", "c10")
 ZIG = (sys.executable, "-m", "ziglang")
 TARGET = ("-target", "aarch64-macos.14.0")
-
-
-def supported_versions() -> tuple[str, ...]:
-    # By path, so that this works before the package is built.
-    module = runpy.run_path(str(ROOT / "python/metalheap/_torch/mps_versions.py"))
-    return tuple(module["CHECKED_VERSIONS"])
+# By path, so that this works before the package is built.
+CHECKED = runpy.run_path(str(ROOT / "python/metalheap/_torch/mps_versions.py"))
 
 
 def download(version: str) -> Path:
@@ -67,7 +63,7 @@ def link_stub_of_libmetalheap(folder: Path) -> None:
 def link_adapter(torch: Path, folder: Path) -> None:
     # In one step, or zig leaves undefined symbols unchecked.
     command = [
-        *(*ZIG, "c++", *TARGET, "-std=c++20", "-shared", "-fvisibility=hidden"),
+        *(*ZIG, "c++", *TARGET, "-std=c++20", *CHECKED["FLAGS"], "-shared", "-fvisibility=hidden"),
         *("-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'cpp/include'}"),
         *("-isystem", str(torch / "include")),
         *(str(ROOT / "cpp/torch/mps.cpp"), "-o", str(folder / "mps.dylib")),
@@ -80,13 +76,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("versions", nargs="*", metavar="VERSION", default=supported_versions())
+    parser.add_argument(
+        "versions", nargs="*", metavar="VERSION", default=CHECKED["CHECKED_VERSIONS"]
+    )
     failures = 0
     for version in parser.parse_args().versions:
         try:
             with tempfile.TemporaryDirectory() as name:
                 link_stub_of_libmetalheap(Path(name))
-                link_adapter(unpack(download(version), Path(name)), Path(name))
+                torch = unpack(download(version), Path(name))
+                link_adapter(torch, Path(name))
+                for header in CHECKED["unchecked_headers"](torch / "include"):
+                    print(f"torch {version}: mps_versions.py lacks {header}")
+                    failures += 1
             print(f"torch {version}: compiled and linked for arm64 macOS", flush=True)
         except subprocess.CalledProcessError:
             print(f"torch {version}: FAILED", flush=True)

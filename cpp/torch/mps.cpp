@@ -13,10 +13,11 @@ METALHEAP_EXPORT void metalheap_mps_detach() noexcept {
 }
 
 // Returns null, or why the swap failed. `heap` is the same on every call.
-METALHEAP_EXPORT const char* metalheap_mps_attach(mh_allocator* heap) noexcept {
+METALHEAP_EXPORT const char* metalheap_mps_attach(mh_allocator* heap,
+                                                  pthread_t main_thread) noexcept {
   static std::string failure;
   try {
-    if (!state) state = new metalheap::mps::State(heap);
+    if (!state) state = new metalheap::mps::State(heap, metalheap::mps::Interrupt(main_thread));
     state->activate<metalheap::mps::Allocator>();
     return nullptr;
   } catch (const c10::Error& error) {
@@ -26,3 +27,8 @@ METALHEAP_EXPORT const char* metalheap_mps_attach(mh_allocator* heap) noexcept {
   }
   return failure.c_str();
 }
+
+METALHEAP_EXPORT bool metalheap_mps_has_fences() noexcept { return state->queue.has_fences(); }
+
+// For `metalheap doctor`: the next synchronize should raise as if a command buffer had failed.
+METALHEAP_EXPORT void metalheap_mps_rehearse_failure() noexcept { state->queue.rehearse_failure(); }

@@ -1,8 +1,6 @@
 // torch's IMPSAllocator, answered by metalheap. What is not ours goes to the stock allocator.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <limits>
 #include <utility>
 
@@ -18,7 +16,9 @@ class Allocator final : public IMPSAllocator {
   c10::DataPtr allocate(size_t size) override {
     if (!state->is_active()) return stock().allocate(size);
     void* buffer = state->allocate(size);
-    return {buffer, buffer, &release, c10::Device(c10::DeviceType::MPS, 0)};
+    c10::DataPtr data(buffer, buffer, &release, c10::Device(c10::DeviceType::MPS, 0));
+    if (buffer) state->pacer.after_request();
+    return data;
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return &release; }
@@ -33,7 +33,8 @@ class Allocator final : public IMPSAllocator {
     const void* from = getSharedBufferPtr(source).first;
     void* to = const_cast<void*>(getSharedBufferPtr(target).first);
     TORCH_CHECK(from && to, "only shared buffers from the MPS allocator can be copied");
-    TORCH_CHECK(state->streams.synchronize(), "cannot copy a buffer on an MPS stream's own queue");
+    TORCH_CHECK(state->queue.can_wait(), "cannot copy a buffer on an MPS stream's own queue");
+    state->queue.synchronize();
     std::memcpy(to, from, count);
   }
 
@@ -67,7 +68,7 @@ class Allocator final : public IMPSAllocator {
   std::pair<const void*, uint32_t> getSharedBufferPtr(const void* buffer) const override {
     const auto block = state->find(buffer);
     if (!block) return stock().getSharedBufferPtr(buffer);
-    return {block->contents, block->contents ? retain_count(buffer) : 0};
+    return {block->contents, block->contents ? metal::retain_count(buffer) : 0};
   }
 
   c10::Storage getHostAliasStorage(const c10::Storage& storage) const override {
@@ -84,7 +85,7 @@ class Allocator final : public IMPSAllocator {
 
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
     if (!state->find(data.get())) return stock().recordStream(data, stream);
-    state->check(mh_record_stream(state->heap, data.get(), state->streams.find(stream)));
+    check(mh_record_stream(state->heap, data.get(), state->queue.streams.find(stream)));
   }
 
   // Marks buffers that the CPU will touch. To the heap, the CPU is then one more stream.
@@ -93,7 +94,7 @@ class Allocator final : public IMPSAllocator {
     bool has_recorded = stock().recordEvents(buffers);
     for (const void* buffer : buffers) {
       if (!state->find(buffer)) continue;
-      state->check(mh_record_stream(state->heap, const_cast<void*>(buffer), kCPU));
+      check(mh_record_stream(state->heap, const_cast<void*>(buffer), kCPU));
       has_recorded = state->notes.with(buffer, [](Note& note) { return note.has_event = true; });
     }
     return has_recorded;
@@ -102,10 +103,11 @@ class Allocator final : public IMPSAllocator {
   bool waitForEvents(c10::ArrayRef<const void*> buffers) const override {
     bool has_waited = stock().waitForEvents(buffers);
     for (const void* buffer : buffers) {
-      if (!state->find(buffer) || retain_count(buffer) == 1) continue;
+      if (!state->find(buffer) || metal::retain_count(buffer) == 1) continue;
       if (!state->notes.with(buffer, [](Note& note) { return note.has_event; })) continue;
-      if (!state->streams.synchronize()) return false;
-      has_waited |= retain_count(buffer) == 1;
+      if (!state->queue.can_wait()) return false;
+      state->queue.synchronize();
+      has_waited |= metal::retain_count(buffer) == 1;
     }
     return has_waited;
   }
@@ -118,8 +120,8 @@ class Allocator final : public IMPSAllocator {
   // Waits first, as the stock allocator does.
   void emptyCache(c10::MempoolId_t pool) override {
     stock().emptyCache(pool);
-    state->check(mh_flush(state->heap));
-    state->check(mh_empty_cache(state->heap));
+    check(mh_flush(state->heap));
+    check(mh_empty_cache(state->heap));
   }
 
   // ---- Limits ----
@@ -148,6 +150,7 @@ class Allocator final : public IMPSAllocator {
   // buffers in flight come back sooner. The cache can be reused or purged, so it is headroom.
   ssize_t getLowWatermarkValue() const override {
     if (!state->is_active()) return stock().getLowWatermarkValue();
+    state->pacer.after_graph();
     if (!state->commits_early()) return std::numeric_limits<ssize_t>::max();
     const mh_stats stats = state->stats(mh_peek_stats);
     const uint64_t limit = pressure_point(stats), used = stats.live + stats.in_flight;
@@ -179,7 +182,7 @@ class Allocator final : public IMPSAllocator {
 
   void resetPeakStats(c10::DeviceIndex device) override {
     stock().resetPeakStats(device);
-    state->check(mh_reset_peak_stats(state->heap));
+    check(mh_reset_peak_stats(state->heap));
   }
 
   // The stock allocator reads these three from the Metal device, which counts our heaps too.
@@ -205,14 +208,6 @@ class Allocator final : public IMPSAllocator {
     const mh_settings settings = state->settings();
     return std::min(
         {stats.limit, or_unlimited(settings.low_watermark), or_unlimited(settings.hard_limit)});
-  }
-
-  // Found at run time, so that the adapter links without Apple's frameworks. torch loads them.
-  static uint32_t retain_count(const void* buffer) {
-    static const auto count =
-        reinterpret_cast<long (*)(const void*)>(dlsym(RTLD_DEFAULT, "CFGetRetainCount"));
-    TORCH_CHECK(count, "CoreFoundation is not loaded");
-    return static_cast<uint32_t>(count(buffer));
   }
 };
 

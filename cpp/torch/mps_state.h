@@ -1,4 +1,4 @@
-// All that the MPS adapter remembers, and its calls into the C ABI.
+// All that the MPS adapter remembers.
 #pragma once
 
 #include <metalheap.h>
@@ -6,11 +6,11 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
-#include <utility>
 
 #include "mps_notes.h"
+#include "mps_pacer.h"
 #include "mps_singleton.h"
-#include "mps_streams.h"
+#include "mps_status.h"
 #include "mps_watermarks.h"
 
 namespace metalheap::mps {
@@ -19,14 +19,15 @@ class State {
  public:
   mh_allocator* const heap;
   Singleton singleton;
-  Streams streams;
+  Queue queue;
+  Pacer pacer;
   Notes notes;
 
-  explicit State(mh_allocator* heap) : heap(heap) {
+  State(mh_allocator* heap, Interrupt interrupt)
+      : heap(heap), queue(interrupt), pacer(heap, queue) {
     const auto working_set = singleton.stock().getRecommendedMaxMemory();
     TORCH_CHECK(working_set == stats(mh_peek_stats).device_size,
                 "torch and metalheap have chosen different GPUs");
-    check(mh_set_flush_callback(heap, &flush, this));
   }
 
   // ---- The swap ----
@@ -35,8 +36,11 @@ class State {
 
   template <class Subclass>
   void activate() {
+    pacer.start();
     const std::lock_guard lock(mutex_);
     if (!is_active_) watermarks_.take_from(singleton.stock());
+    // Without fences a command buffer can be neither kept small nor seen to fail.
+    if (!queue.has_fences()) watermarks_.keep_default_cap();
     is_active_ = true;
     singleton.become<Subclass>();
     apply(watermarks_);
@@ -44,6 +48,7 @@ class State {
 
   // The stock allocator cannot answer for our buffers, so its table returns with the last of them.
   void deactivate() {
+    pacer.stop();
     const std::lock_guard lock(mutex_);
     if (is_active_.exchange(false)) watermarks_.return_to(singleton.stock());
     restore_if_unused();
@@ -53,7 +58,8 @@ class State {
 
   void* allocate(size_t size) {
     void* buffer = nullptr;
-    check(mh_allocate(heap, size, streams.current(), 0, &buffer));
+    queue.raise_failure();
+    check(mh_allocate(heap, size, id_of(queue.streams.current()), 0, &buffer));
     if (buffer) ++live_buffers_;
     return buffer;
   }
@@ -62,6 +68,7 @@ class State {
   bool free(void* buffer) {
     notes.forget(buffer);
     const mh_status status = mh_free(heap, buffer);
+    queue.note_use();
     if (status == MH_OK && --live_buffers_ == 0 && !is_active_) {
       const std::lock_guard lock(mutex_);
       restore_if_unused();
@@ -97,11 +104,7 @@ class State {
     return watermarks_.commits_early();
   }
 
-  mh_stats stats(mh_status (*read)(mh_allocator*, mh_stats*)) {
-    auto stats = sized<mh_stats>();
-    check(read(heap, &stats));
-    return stats;
-  }
+  mh_stats stats(mh_status (*read)(mh_allocator*, mh_stats*)) { return read_stats(heap, read); }
 
   mh_stats start_of_totals() {
     const std::lock_guard lock(mutex_);
@@ -113,48 +116,17 @@ class State {
     start_of_totals_ = stats(mh_peek_stats);
   }
 
-  // Libraries match the first words of torch's two messages, to retry with a smaller batch.
-  void check(mh_status status) {
-    if (status == MH_OK) return;
-    if (status == MH_INTERRUPTED && flush_error_) {
-      std::rethrow_exception(std::exchange(flush_error_, nullptr));
-    }
-    const std::string cause = mh_last_error();
-    TORCH_CHECK_WITH(OutOfMemoryError, status != MH_OUT_OF_MEMORY, "MPS backend out of memory (",
-                     cause, ")");
-    TORCH_CHECK(status != MH_BUFFER_TOO_LARGE, "Invalid buffer size: ", cause);
-    TORCH_CHECK(false, "metalheap: ", cause);
-  }
-
  private:
-  template <class Struct>
-  static Struct sized() {
-    Struct value{};
-    value.struct_size = sizeof(value);
-    return value;
-  }
-
-  // An exception cannot cross the C ABI, so the GPU's error waits for check() on this thread.
-  static int32_t flush(void* self) noexcept {
-    try {
-      return static_cast<State*>(self)->streams.synchronize() ? MH_FLUSH_DONE : MH_FLUSH_UNSAFE;
-    } catch (...) {
-      flush_error_ = std::current_exception();
-      return MH_FLUSH_INTERRUPTED;
-    }
-  }
-
   void apply(const Watermarks& watermarks) {
-    mh_settings changed = settings();
-    watermarks.apply_to(changed);
-    check(mh_configure(heap, &changed));
+    auto changed = sized<mh_settings>();
+    const uint32_t fields = watermarks.apply_to(changed);
+    check(mh_change_settings(heap, &changed, fields));
   }
 
   void restore_if_unused() {
     if (!is_active_ && live_buffers_ == 0) singleton.restore();
   }
 
-  static inline thread_local std::exception_ptr flush_error_;
   std::mutex mutex_;
   std::atomic<bool> is_active_{false};
   std::atomic<size_t> live_buffers_{0};

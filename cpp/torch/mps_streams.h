@@ -1,4 +1,5 @@
-// torch's MPS streams, as far as an allocator needs them: which is current, and how to wait.
+// torch's MPS streams, as far as an allocator needs them: which exist, and how to enter their
+// queues.
 #pragma once
 
 #include <ATen/mps/MPSStream.h>
@@ -10,55 +11,53 @@
 #include <atomic>
 #include <exception>
 
+#include "mps_metal.h"
+
 namespace metalheap::mps {
+
+using at::mps::MPSStream;
+
+inline mh_stream id_of(MPSStream* stream) { return static_cast<mh_stream>(stream->unwrap().id()); }
 
 class Streams {
  public:
-  mh_stream current() { return watch(at::mps::getCurrentMPSStream()); }
+  MPSStream* current() { return remember(at::mps::getCurrentMPSStream()); }
 
   mh_stream find(c10::Stream stream) {
 #if TORCH_VERSION_MINOR >= 15
-    return watch(at::mps::getStreamByID(stream.id()));
+    return id_of(remember(at::mps::getStreamByID(stream.id())));
 #else
     return static_cast<mh_stream>(stream.id());
 #endif
   }
 
-  // Commits and waits for every stream seen so far, and throws the GPU's error if there was one.
-  // On a stream's own queue that would deadlock or end an open encoder, so there it returns false.
-  //
-  // torch's deviceSynchronize() will not do. Before 2.15 it skips the other streams, and commits
-  // without taking the queue, under the feet of any other thread that is encoding.
-  bool synchronize() {
-    watch(at::mps::getDefaultMPSStream());
+  // The stream on whose serial queue this thread is running, or null.
+  MPSStream* entered() {
+    remember(at::mps::getDefaultMPSStream());
     current();
-    if (dispatch_get_specific(this)) return false;
+    return static_cast<MPSStream*>(dispatch_get_specific(this));
+  }
+
+  // Every stream seen so far.
+  template <class Visit>
+  void for_each(Visit visit) {
     for (auto& slot : seen_) {
-      if (auto* stream = slot.load(std::memory_order_acquire)) commit_and_wait(stream);
+      if (auto* stream = slot.load(std::memory_order_acquire)) visit(stream);
     }
-    return true;
   }
 
- private:
-  mh_stream watch(at::mps::MPSStream* stream) {
-    const auto id = static_cast<mh_stream>(stream->unwrap().id());
-    auto& slot = seen_.at(id);
-    if (!slot.load(std::memory_order_acquire)) {
-      dispatch_queue_set_specific(stream->queue(), this, stream, nullptr);
-      slot.store(stream, std::memory_order_release);
-    }
-    return id;
-  }
-
-  static void commit_and_wait(at::mps::MPSStream* stream) {
+  // Runs `work` on the stream's serial queue, as all that touches its command buffer must.
+  template <class Work>
+  static void enter(MPSStream* stream, Work work) {
     struct Call {
-      at::mps::MPSStream* stream;
+      Work& work;
       std::exception_ptr error;
-    } call{stream, nullptr};
+    } call{work, nullptr};
     dispatch_sync_f(stream->queue(), &call, [](void* context) {
       auto& call = *static_cast<Call*>(context);
       try {
-        call.stream->synchronize(at::mps::SyncType::COMMIT_AND_WAIT);
+        const metal::AutoreleasePool pool;
+        call.work();
       } catch (...) {
         call.error = std::current_exception();
       }
@@ -66,8 +65,18 @@ class Streams {
     if (call.error) std::rethrow_exception(call.error);
   }
 
+ private:
+  MPSStream* remember(MPSStream* stream) {
+    auto& slot = seen_.at(id_of(stream));
+    if (!slot.load(std::memory_order_acquire)) {
+      dispatch_queue_set_specific(stream->queue(), this, stream, nullptr);
+      slot.store(stream, std::memory_order_release);
+    }
+    return stream;
+  }
+
   // By id: the default stream, then the pool. torch never destroys one.
-  std::array<std::atomic<at::mps::MPSStream*>, 33> seen_{};
+  std::array<std::atomic<MPSStream*>, 33> seen_{};
 };
 
 }  // namespace metalheap::mps

@@ -23,6 +23,8 @@ class Watermarks {
     stock.setHighWatermarkRatio(0);
   }
 
+  void keep_default_cap() { high_ = high_.value_or(kDefaultHigh); }
+
   void return_to(const at::mps::IMPSAllocator& stock) const {
     if (low_) stock.setLowWatermarkRatio(*low_);
     stock.setHighWatermarkRatio(high_.value_or(kDefaultHigh));
@@ -39,9 +41,11 @@ class Watermarks {
     low_ = ratio;
   }
 
-  void apply_to(mh_settings& settings) const {
+  // Returns the fields that it has set.
+  uint32_t apply_to(mh_settings& settings) const {
     if (high_) settings.hard_limit = bytes(*high_);
     if (low_) settings.low_watermark = bytes(*low_);
+    return (high_ ? MH_SETTING_HARD_LIMIT : 0) | (low_ ? MH_SETTING_LOW_WATERMARK : 0);
   }
 
   // A low watermark of 0 turns off torch's early commits.

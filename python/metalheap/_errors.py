@@ -17,3 +17,7 @@ class InstallError(RuntimeError):
     """The allocator cannot be swapped into torch, or has not been. Nothing was changed."""
 
     __module__ = "metalheap"
+
+
+class UncheckedTorchError(InstallError):
+    """The swap depends on internals that this torch has changed."""

@@ -5,10 +5,11 @@ import contextlib
 import multiprocessing
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from metalheap._errors import InstallError
+from metalheap._errors import InstallError, UncheckedTorchError
 from metalheap._install import heap_for, install, installed_heaps
 from metalheap._native import Heap
 from metalheap._output import is_special
@@ -22,6 +23,7 @@ SUMMARY = "METALHEAP_SUMMARY"
 # Not settings: they pass from a process to its children.
 MAIN_PROCESS = "_METALHEAP_MAIN_PROCESS"
 _TAKEN_RANK = "_METALHEAP_TAKEN_RANK"
+_HAS_WARNED = "_METALHEAP_HAS_WARNED"
 
 
 def start() -> None:
@@ -36,9 +38,21 @@ def start() -> None:
             if process:
                 process.start_recording()
 
-        _when_torch_starts(device, begin)
+        try:
+            _when_torch_starts(device, begin)
+        except UncheckedTorchError as error:
+            # An upgrade of torch must not break every program that has the variable set.
+            _warn_once(f"metalheap is off, and torch keeps its own allocator: {error}")
+            return
         if process:
             atexit.register(process.finish)
+
+
+def _warn_once(text: str) -> None:
+    """Once for this process and all its workers."""
+    if _HAS_WARNED not in os.environ:
+        os.environ[_HAS_WARNED] = "1"
+        warnings.warn(text, RuntimeWarning, stacklevel=1)
 
 
 def _when_torch_starts(device: str, action: Callable[[], None]) -> None:
@@ -56,7 +70,7 @@ def _explaining_errors(is_launched: bool) -> Iterator[None]:
     try:
         yield
     except (InstallError, OSError, ValueError) as error:
-        if is_launched:
+        if is_launched and not isinstance(error, UncheckedTorchError):
             # torch would bury the cause under a traceback and an error of its own.
             sys.exit(f"metalheap: {error}")
         raise

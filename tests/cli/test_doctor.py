@@ -1,10 +1,11 @@
+import re
 import subprocess
 import sys
 
 import pytest
 
 from metalheap._cli import main
-from metalheap._doctor import behaviours
+from metalheap._doctor import behaviours, comparison
 
 
 def doctor(capsys, *arguments):
@@ -18,11 +19,37 @@ def test_the_host_passes_whatever_the_users_settings(capsys, monkeypatch):
     assert status == 0, report
     assert report.endswith("7 passed, 0 failed, 0 skipped.\n")
     assert "METALHEAP_MEMORY_LIMIT=1MiB" in report
+    table = (
+        r"Beside stock.*\n.*\n +host +stock +\d+ +[\d.]+ +last .*\n +host +metalheap .*identical"
+    )
+    assert re.search(table, report), report
+
+
+@pytest.mark.parametrize(
+    ("device", "ours", "verdict"),
+    [
+        ("metal", ([b"1.00001"], None), "within 0.01%"),
+        ("metal", ([b"1.01"], None), "FAIL: they differ"),
+        ("metal", ([b"NaN"], None), "FAIL: they differ"),
+        ("host", ([b"1.00001"], None), "FAIL: they differ"),
+        ("host", ([], "no answer"), "FAIL: no answer"),
+    ],
+)
+def test_the_comparison_judges_the_losses(monkeypatch, device, ours, verdict):
+    def run_child(module, arguments, timeout):
+        losses, failure = ([b"1.0"], None) if "stock" in arguments else ours
+        line = b'{"measured": {"peak_bytes": 1, "step_seconds": 1, "losses": [%b]}}'
+        return [line % loss for loss in losses], failure
+
+    monkeypatch.setattr(comparison, "run_child", run_child)
+    result = comparison.compare(device, timeout=1)
+    assert result.rows[1][-1].startswith(verdict)
+    assert result.has_failed == verdict.startswith("FAIL")
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="a Mac has Metal")
 def test_an_absent_device_fails_only_when_asked_for(capsys, monkeypatch):
-    monkeypatch.setattr("metalheap._cli.doctor.run_checks", lambda device, timeout: [])
+    monkeypatch.setattr("metalheap._cli.doctor.run_checks", lambda *_: [])
     assert doctor(capsys)[0] == 0
     status, report = doctor(capsys, "--device", "metal")
     assert status == 1

@@ -1,39 +1,41 @@
-import ctypes
 import gc
+import importlib
 import os
+import platform
+import sys
 
 import pytest
 
 import metalheap
 from metalheap._install import heap_for
 
-ELSEWHERE = "test_on_stand_in.py runs this on Linux"
+NEED_METAL = ["test_device.py", "test_paging.py"]
+NEED_MPS = ["test_mps.py"]
 
 
-@pytest.fixture
-def metal():
+def has_metal():
     try:
-        metalheap.Allocator("metal")
-    except RuntimeError as error:
-        pytest.skip(f"{error} ({ELSEWHERE})")
+        return metalheap.Allocator("metal") is not None
+    except RuntimeError:
+        return False
+
+
+# On Linux, test_on_stand_in.py runs these in processes that have the stand-ins.
+collect_ignore = []
+if "METAL_STAND_IN_BACKEND" not in os.environ:
+    collect_ignore += ["imitated"]
+    if (sys.platform, platform.machine()) != ("darwin", "arm64"):
+        collect_ignore += NEED_MPS
+    if not has_metal():
+        collect_ignore += NEED_METAL
+if sys.platform != "linux":
+    collect_ignore += ["test_on_stand_in.py"]
 
 
 @pytest.fixture
 def mps():
-    import torch
-
-    if not torch.backends.mps.is_available():
-        pytest.skip(f"torch has no MPS device ({ELSEWHERE})")
-
-
-@pytest.fixture
-def stand_in():
-    """The C entry points of the imitation GPU and backend."""
-    if "METAL_STAND_IN_BACKEND" not in os.environ:
-        pytest.skip(f"this needs the stand-in MPS backend ({ELSEWHERE})")
-    import torch  # noqa: F401
-
-    return ctypes.CDLL(os.environ["METAL_STAND_IN_BACKEND"])
+    if not importlib.import_module("torch").backends.mps.is_available():
+        pytest.skip("torch has no MPS device")
 
 
 @pytest.fixture

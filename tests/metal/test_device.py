@@ -1,14 +1,11 @@
 """What Allocator("metal") does beyond the contract."""
 
-import ctypes
 import os
 
 import pytest
 
 import metalheap
-from support import GIB, MIB, eventually, run_python
-
-pytestmark = pytest.mark.usefixtures("metal")
+from support import GIB, MIB, run_python
 
 
 def test_it_works_without_torch():
@@ -59,11 +56,3 @@ def test_host_heaps_come_out_of_the_same_budget():
         ram,
         env={"METAL_STAND_IN_RAM": str(ram + ram // 3 + GIB)},
     )
-
-
-def test_a_pressure_warning_empties_the_cache_without_a_call(stand_in):
-    allocator = metalheap.Allocator("metal", idle_seconds=float("inf"))
-    allocator.allocate(8 * MIB).free()
-    assert allocator.stats().cached >= 8 * MIB
-    ctypes.CDLL(None).mh_stand_in_warn_of_pressure()
-    assert eventually(lambda: allocator.stats().held == 0)

@@ -6,9 +6,6 @@ import torch
 import metalheap
 from support import MIB
 
-if not torch.backends.mps.is_available():
-    pytest.skip("torch has no MPS device: see test_on_stand_in.py", allow_module_level=True)
-
 pytestmark = pytest.mark.usefixtures("installed")
 
 

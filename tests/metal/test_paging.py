@@ -1,4 +1,4 @@
-"""Past physical RAM. On a Mac, run these alone: pytest -m beyond_ram tests/metal"""
+"""Past physical RAM, without torch. On a Mac, run these alone: pytest -m beyond_ram tests/metal"""
 
 import os
 
@@ -7,7 +7,7 @@ import pytest
 
 import metalheap
 
-pytestmark = [pytest.mark.beyond_ram, pytest.mark.usefixtures("metal"), pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.beyond_ram, pytest.mark.timeout(3600)]
 
 RAM = int(os.environ.get("METAL_STAND_IN_RAM", 0)) or (
     os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

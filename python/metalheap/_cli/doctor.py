@@ -1,4 +1,4 @@
-"""`metalheap doctor`: what this machine supports, and a self-test of each device."""
+"""`metalheap doctor`: what this machine supports, a test of each device, and a run beside stock."""
 
 import argparse
 import collections
@@ -7,6 +7,7 @@ import textwrap
 from tabulate import tabulate
 
 from metalheap._device_names import core_name
+from metalheap._doctor import comparison
 from metalheap._doctor.machine import describe_machine
 from metalheap._doctor.runner import run_checks
 from metalheap._native import Heap
@@ -26,12 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", default="300", metavar="SECONDS", help="for each device (default: 300)"
     )
+    parser.add_argument(
+        "--beyond-ram",
+        action="store_true",
+        help="on Metal, also use 1.5 times the working set, which makes the machine swap",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     timeout = min(parse_seconds(args.timeout, "--timeout"), 1e6)
     print(tabulate(describe_machine().items(), tablefmt="plain", disable_numparse=True))
     verdicts: collections.Counter[str] = collections.Counter()
+    in_torch = []
     for device in args.device or DEVICES:
         try:
             stats = Heap(device).stats()
@@ -41,8 +48,18 @@ def run(args: argparse.Namespace) -> int:
             continue
         size, limit = stats["device_size"] / 2**30, stats["limit"] / 2**30
         print(f"\n{device}: {size:.1f} GiB, of which {limit:.1f} GiB can be used now", flush=True)
-        rows = [(each.verdict, each.name, each.detail) for each in run_checks(device, timeout)]
+        results = run_checks(device, timeout, args.beyond_ram)
+        rows = [(each.verdict, each.name, each.detail) for each in results]
         print(textwrap.indent(tabulate(rows, tablefmt="plain", disable_numparse=True), "  "))
         verdicts.update(verdict for verdict, _, _ in rows)
+        if any(each.name == "training" and each.verdict == "ok" for each in results):
+            in_torch.append(device)
+    if in_torch:
+        print("\nBeside stock, in one short training run:", flush=True)
+        runs = [comparison.compare(device, timeout) for device in in_torch]
+        lines = [row for each in runs for row in each.rows]
+        table = tabulate(lines, comparison.HEADERS, tablefmt="plain", disable_numparse=True)
+        print(textwrap.indent(table, "  "))
+        verdicts["FAIL"] += sum(each.has_failed for each in runs)
     print(f"\n{verdicts['ok']} passed, {verdicts['FAIL']} failed, {verdicts['skip']} skipped.")
     return 1 if verdicts["FAIL"] else 0

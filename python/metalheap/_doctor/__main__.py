@@ -3,15 +3,18 @@
 import json
 import sys
 
-from metalheap._doctor import behaviours, in_torch
+from metalheap._doctor import assumptions, behaviours, in_torch
 
 
-def main(device: str) -> None:
-    for check in [*behaviours.CHECKS, *in_torch.CHECKS[device]]:
+def main(device: str, *options: str) -> None:
+    in_metal = [*assumptions.CHECKS, *assumptions.BEYOND_RAM] if device == "metal" else []
+    for check in [*behaviours.CHECKS, *in_torch.CHECKS[device], *in_metal]:
         print(json.dumps({"started": check.__name__.replace("_", " ")}), flush=True)
         try:
-            if check in in_torch.CHECKS[device] and not in_torch.has_device(device):
+            if check not in behaviours.CHECKS and not in_torch.has_device(device):
                 verdict, detail = "skip", "the installed torch cannot use this device"
+            elif check in assumptions.BEYOND_RAM and "--beyond-ram" not in options:
+                verdict, detail = "skip", "it fills RAM, so it runs only with --beyond-ram"
             else:
                 verdict, detail = "ok", check(device)
         except Exception as error:
@@ -19,4 +22,4 @@ def main(device: str) -> None:
         print(json.dumps({"verdict": verdict, "detail": detail}), flush=True)
 
 
-main(sys.argv[1])
+main(*sys.argv[1:])

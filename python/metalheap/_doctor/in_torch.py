@@ -6,25 +6,28 @@ from collections.abc import Iterator
 import metalheap
 from metalheap._doctor import expect
 from metalheap._doctor.behaviours import LIMIT, MIB, within_limit
+from metalheap._doctor.training import compare_losses, train
 from metalheap._torch import parse_device
 
 
 def training(device: str) -> str:
+    rows = (512, 96, 700, 256, 40, 300)
     # First, since on CUDA the swap must come before torch's first allocation.
-    with _installed(device) as kind:
-        ours = _train(kind)
+    with installed(device) as kind:
+        ours = train(kind, rows)[0]
         allocations = metalheap.stats(kind).allocations
     expect(allocations > 100, f"torch made only {allocations} allocations through metalheap")
-    stock = _train(kind)
-    expect(ours == stock, f"the losses were {ours}, and {stock} on the stock allocator")
-    return f"final loss {ours[-1]:.6f}, identical to the stock allocator's"
+    stock = train(kind, rows)[0]
+    agreement = compare_losses(kind, ours, stock)
+    expect(agreement, f"the losses were {ours}, and {stock} on the stock allocator")
+    return f"final loss {ours[-1]:.6f}, {agreement} on the stock allocator"
 
 
 def queued_work(device: str) -> str:
     """The check of Metal's retain counts, which are the only sign that a buffer is in use."""
     import torch
 
-    with _installed(device, memory_limit=LIMIT) as kind:
+    with installed(device, memory_limit=LIMIT) as kind:
         metalheap.reset_peak_stats(kind)
         ends, most_in_flight = [], 0
         for step in range(100):
@@ -46,7 +49,7 @@ def swap(device: str) -> str:
 
     kind = parse_device(device)[0]
     earlier = torch.arange(4.0).to(kind)
-    with _installed(device):
+    with installed(device):
         ours = earlier + 1
         expect(metalheap.stats(kind).live >= ours.nbytes, "a new tensor is not in our heaps")
     expect((earlier + ours).tolist() == [1, 3, 5, 7], "a tensor did not survive the swap")
@@ -65,28 +68,10 @@ def has_device(device: str) -> bool:
 
 
 @contextlib.contextmanager
-def _installed(device: str, memory_limit: int | None = None) -> Iterator[str]:
+def installed(device: str, memory_limit: int | None = None) -> Iterator[str]:
     kind = parse_device(device)[0]
     metalheap.install(kind, memory_limit=memory_limit)
     try:
         yield kind
     finally:
         metalheap.uninstall(kind)
-
-
-def _train(kind: str) -> list[float]:
-    import torch
-
-    torch.manual_seed(0)
-    layers = [torch.nn.Linear(256, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 256)]
-    model = torch.nn.Sequential(*layers).to(kind)
-    optimizer = torch.optim.Adam(model.parameters())
-    losses = []
-    for rows in (512, 96, 700, 256):
-        batch = torch.randn(rows, 256).to(kind)
-        loss = (model(batch) - batch).square().mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-    return losses

@@ -5,15 +5,18 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Iterator
+import threading
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from metalheap._errors import InstallError
+from metalheap._errors import InstallError, UncheckedTorchError
 from metalheap._native import Heap
 from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
-from metalheap._torch.mps_versions import CHECKED_VERSIONS
+from metalheap._torch.mps_versions import CHECKED_VERSIONS, FLAGS, unchecked_headers
 
+OUT_OF_MEMORY = "MPS backend out of memory"
 _HIGH, _LOW = "PYTORCH_MPS_HIGH_WATERMARK_RATIO", "PYTORCH_MPS_LOW_WATERMARK_RATIO"
 _DEFAULT_HIGH, _DEFAULT_LOW = 1.7, 1.4
 
@@ -25,12 +28,17 @@ def build() -> Path:
 
     if not (torch.backends.mps.is_built() or torch.backends.mps.is_available()):
         raise InstallError(_why_unavailable())
-    if torch.__version__.partition("+")[0] not in CHECKED_VERSIONS:
-        raise InstallError(
-            f"the MPS swap depends on torch's internals, and torch {torch.__version__} has not "
-            f"been checked. Install one of {', '.join(CHECKED_VERSIONS)}, or a newer metalheap"
+    if unchecked := unchecked_headers(Path(torch.__file__).parent / "include"):
+        raise UncheckedTorchError(
+            f"the MPS swap depends on torch's internals, and torch {torch.__version__} has headers "
+            f"that have not been checked: {', '.join(unchecked)}. "
+            f"Install one of {', '.join(CHECKED_VERSIONS)}, or a newer metalheap"
         )
-    return build_adapter("mps", libraries=["torch_cpu", "c10"])
+    return _compile()
+
+
+def _compile() -> Path:
+    return build_adapter("mps", FLAGS, libraries=["torch_cpu", "c10"])
 
 
 def attach(settings: Settings) -> list[Heap]:
@@ -45,10 +53,17 @@ def attach(settings: Settings) -> list[Heap]:
         return [heap]
     try:
         with _derived_low_watermark():
-            failure = adapter.metalheap_mps_attach(ctypes.c_void_p(heap.handle))
+            failure = adapter.metalheap_mps_attach(heap.handle, threading.main_thread().ident)
         if failure is not None:
             raise RuntimeError(failure.decode(errors="replace"))
         _try_a_tensor(heap)
+        if not has_fences():
+            warnings.warn(
+                "metalheap cannot tell when a Metal command buffer ends or fails, so it keeps "
+                "torch's cap on memory. `metalheap doctor` prints a report",
+                RuntimeWarning,
+                stacklevel=1,
+            )
     except BaseException as error:
         detach()
         heap.empty_cache()
@@ -58,6 +73,7 @@ def attach(settings: Settings) -> list[Heap]:
             f"the swap into torch.mps failed, so torch keeps its own allocator: {error}. "
             "`metalheap doctor` prints a report"
         ) from error
+    _wrap_synchronize()
     _is_attached = True
     return [heap]
 
@@ -68,17 +84,51 @@ def detach() -> None:
     _is_attached = False
 
 
+def has_fences() -> bool:
+    """Whether the latest attach() saw a completion handler run, and read a status there."""
+    return bool(_load()[0].metalheap_mps_has_fences())
+
+
+def rehearse_failure() -> None:
+    """Have the open command buffer report that it failed."""
+    _load()[0].metalheap_mps_rehearse_failure()
+
+
 @functools.cache
 def _load() -> tuple[ctypes.CDLL, Heap]:
     adapter = load_adapter(build())
     adapter.metalheap_mps_attach.restype = ctypes.c_char_p
+    adapter.metalheap_mps_attach.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
     adapter.metalheap_mps_detach.restype = None
+    adapter.metalheap_mps_has_fences.restype = ctypes.c_bool
+    adapter.metalheap_mps_rehearse_failure.restype = None
     try:
         heap = Heap("metal")
     except RuntimeError as error:
         raise InstallError(f"{error}. `metalheap doctor` prints a report") from error
     heap.keep_for_ever()
     return adapter, heap
+
+
+@functools.cache
+def _wrap_synchronize() -> None:
+    """torch raises a failure that the adapter has posted as AcceleratorError, whatever it was."""
+    import torch
+
+    def wrap(synchronize: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(synchronize)
+        def raising_out_of_memory(*arguments: object) -> None:
+            try:
+                synchronize(*arguments)
+            except torch.AcceleratorError as error:
+                if str(error).startswith(OUT_OF_MEMORY):
+                    raise torch.OutOfMemoryError(str(error)) from None
+                raise
+
+        return raising_out_of_memory
+
+    for name in ("_mps_deviceSynchronize", "_accelerator_synchronizeDevice"):
+        setattr(torch._C, name, wrap(getattr(torch._C, name)))
 
 
 def _why_unavailable() -> str:

@@ -1,6 +1,7 @@
 // C entry points to the stand-in, for the imitation of torch's MPS backend beside this file.
 // The test library exports them because their names start with mh_.
 import Metal
+import Synchronization
 
 private let gpu = StandInGPU.system
 
@@ -9,18 +10,46 @@ private func object<Object>(at address: UnsafeRawPointer) -> Object {
 }
 
 /// A command queue and its open command buffer, as in torch's `MPSStream`.
-private final class CommandStream {
-  let queue = gpu.makeCommandQueue()
-  var commands: (any MTLCommandBuffer)?
+private final class CommandStream: @unchecked Sendable {
+  let queue = gpu.makeCommandQueue()!
+  let unfinished = Mutex(0)
+  private var commands: (any MTLCommandBuffer)?
+
+  var open: any MTLCommandBuffer {
+    commands = commands ?? autoreleasepool { queue.makeCommandBuffer() }
+    return commands!
+  }
 
   func encode(_ body: (any MTLBlitCommandEncoder) -> Void) {
     autoreleasepool {
-      commands = commands ?? queue?.makeCommandBuffer()
-      guard let encoder = commands?.makeBlitCommandEncoder() else { return }
+      guard let encoder = open.makeBlitCommandEncoder() else { return }
       body(encoder)
       encoder.endEncoding()
     }
   }
+
+  func commit(andWait waits: Bool) {
+    let committed = open
+    commands = nil
+    unfinished.withLock { $0 += 1 }
+    committed.addCompletedHandler { [self] _ in unfinished.withLock { $0 -= 1 } }
+    committed.commit()
+    if waits { committed.waitUntilCompleted() }
+  }
+}
+
+/// `flaw` is the name of a `StandInGPU.Flaw`, or empty.
+@_cdecl("mh_stand_in_set_conduct")
+public func standInSetConduct(
+  isPaused: Bool, microsecondsPerOperation: UInt32, microsecondsToRelease: UInt32,
+  flaw: UnsafePointer<CChar>
+) {
+  var conduct = gpu.conduct
+  conduct.isPaused = isPaused
+  conduct.microsecondsPerOperation = microsecondsPerOperation
+  conduct.microsecondsToRelease = microsecondsToRelease
+  conduct.flaw = flaw.pointee == 0 ? nil : StandInGPU.Flaw(rawValue: String(cString: flaw))!
+  gpu.conduct = conduct
 }
 
 @_cdecl("mh_stand_in_working_set")
@@ -82,10 +111,38 @@ public func standInCopy(
   }
 }
 
-@_cdecl("mh_stand_in_commit_and_wait")
-public func standInCommitAndWait(stream: UnsafeRawPointer) {
-  let stream: CommandStream = object(at: stream)
-  stream.commands?.commit()
-  stream.commands?.waitUntilCompleted()
-  stream.commands = nil
+@_cdecl("mh_stand_in_commit")
+public func standInCommit(stream: UnsafeRawPointer, waits: Bool) {
+  (object(at: stream) as CommandStream).commit(andWait: waits)
+}
+
+@_cdecl("mh_stand_in_unfinished")
+public func standInUnfinished(stream: UnsafeRawPointer) -> Int {
+  (object(at: stream) as CommandStream).unfinished.withLock { $0 }
+}
+
+@_cdecl("mh_stand_in_open_commands")
+public func standInOpenCommands(stream: UnsafeRawPointer) -> UnsafeMutableRawPointer {
+  Unmanaged<AnyObject>.passUnretained((object(at: stream) as CommandStream).open).toOpaque()
+}
+
+@_cdecl("mh_stand_in_add_handler")
+public func standInAddHandler(
+  commands: UnsafeRawPointer, context: UnsafeRawPointer,
+  handler: @escaping @convention(c) (UnsafeRawPointer, UnsafeRawPointer) -> Void
+) {
+  (object(at: commands) as any MTLCommandBuffer).addCompletedHandler {
+    handler(context, Unmanaged<AnyObject>.passUnretained($0).toOpaque())
+  }
+}
+
+@_cdecl("mh_stand_in_status")
+public func standInStatus(commands: UnsafeRawPointer) -> UInt {
+  (object(at: commands) as any MTLCommandBuffer).status.rawValue
+}
+
+@_cdecl("mh_stand_in_error_code")
+public func standInErrorCode(commands: UnsafeRawPointer) -> UInt {
+  ((object(at: commands) as any MTLCommandBuffer).error as? MTLCommandBufferError)?.code.rawValue
+    ?? 0
 }

@@ -1,5 +1,6 @@
 // Just enough of an MPS backend for Linux torch to compute on "mps" tensors. Like the real one, it
-// takes all memory from getIMPSAllocator(). Fills and copies are queued; the CPU does the rest.
+// takes all memory from getIMPSAllocator(). Fills, copies and joins of bytes are queued, and the
+// CPU does the rest.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/MPSHooksInterface.h>
@@ -55,6 +56,7 @@ struct Guard : c10::impl::NoOpDeviceGuardImpl<c10::DeviceType::MPS> {
   }
   c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(getDevice()); }
   void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
+  void synchronizeDevice(c10::DeviceIndex) const override { wait_for(getCurrentMPSStream()); }
   void block(void*, const c10::Stream&) const override {}
 };
 
@@ -90,7 +92,7 @@ Tensor& copy(Tensor& target, const Tensor& source, bool) {
     return target;
   }
   auto* stream = getCurrentMPSStream();
-  on_queue(stream, [&] {
+  encode_kernel(stream, [&] {
     mh_stand_in_copy(stream->commandQueue(), source.storage().data(), byte_offset(source),
                      target.storage().data(), byte_offset(target), target.nbytes());
   });
@@ -104,11 +106,31 @@ Tensor& fill(Tensor& target, const at::Scalar& value) {
     return target;
   }
   auto* stream = getCurrentMPSStream();
-  on_queue(stream, [&] {
+  encode_kernel(stream, [&] {
     mh_stand_in_fill(stream->commandQueue(), target.storage().data(), byte_offset(target),
                      target.nbytes(), value.toByte());
   });
   return target;
+}
+
+// Stands for the operators that are one MPSGraph, however many tensors they read.
+Tensor join(const at::ITensorListRef& parts, int64_t) {
+  int64_t size = 0;
+  for (const Tensor& part : parts) {
+    TORCH_CHECK(part.dtype() == at::kByte && part.dim() == 1, "the stand-in joins only bytes");
+    size += part.numel();
+  }
+  const Tensor whole = parts.front().new_empty({size});
+  auto* stream = getCurrentMPSStream();
+  encode_graph(stream, [&] {
+    size_t offset = 0;
+    for (const Tensor& part : parts) {
+      mh_stand_in_copy(stream->commandQueue(), part.storage().data(), byte_offset(part),
+                       whole.storage().data(), offset, part.nbytes());
+      offset += part.nbytes();
+    }
+  });
+  return whole;
 }
 
 // The CPU fallback returns its results through this.
@@ -137,6 +159,7 @@ TORCH_LIBRARY_IMPL(_, MPS, library) {
 TORCH_LIBRARY_IMPL(aten, MPS, library) {
   library.impl("empty.memory_format", &empty);
   library.impl("empty_strided", &empty_strided);
+  library.impl("cat", &join);
   library.impl("copy_", &copy);
   library.impl("fill_.Scalar", &fill);
   library.impl("_copy_from_and_resize", &copy_and_resize);

@@ -7,10 +7,7 @@ import pytest
 import torch
 
 import metalheap
-from support import MIB
-
-if not hasattr(torch.ops.stand_in, "class_name"):
-    pytest.skip("this needs the stand-in: see test_on_stand_in.py", allow_module_level=True)
+from support import MIB, eventually
 
 pytestmark = pytest.mark.usefixtures("installed")
 
@@ -224,3 +221,11 @@ def test_threads_allocate_and_flush_at_once():
     for mark in range(3):
         assert [end.tolist() for end in ends[mark]] == [[mark] * 4] * 60
     assert metalheap.stats("mps").flushes > 0
+
+
+def test_a_pressure_warning_empties_the_cache_without_a_call():
+    allocator = metalheap.Allocator("metal", idle_seconds=float("inf"))
+    allocator.allocate(8 * MIB).free()
+    assert allocator.stats().cached >= 8 * MIB
+    ctypes.CDLL(None).mh_stand_in_warn_of_pressure()
+    assert eventually(lambda: allocator.stats().held == 0)
