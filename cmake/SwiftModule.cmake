@@ -48,5 +48,13 @@ function(swift_library target module)
       ${target} PRIVATE -static-stdlib
       "SHELL:-Xlinker --version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map"
       "SHELL:-Xlinker --gc-sections" "SHELL:-Xlinker -z -Xlinker nodelete")
+    add_library(${target}_reserve OBJECT "${PROJECT_SOURCE_DIR}/cpp/core/reserve.cpp")
+    target_compile_options(${target}_reserve PRIVATE -fno-exceptions)
+    target_link_libraries(${target} PRIVATE ${target}_reserve)
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE Swift)
+    foreach(function malloc calloc realloc posix_memalign free malloc_usable_size
+                     _Znwm _ZnwmSt11align_val_t _ZdlPvm _ZdlPvmSt11align_val_t)
+      target_link_options(${target} PRIVATE "SHELL:-Xlinker --wrap=${function}")
+    endforeach()
   endif()
 endfunction()

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,3 +20,9 @@ def test_threads_purges_limits_and_forks_keep_every_block_whole(tmp_path, seed):
         command = [build_c_program(HERE / "stress.c", tmp_path), "1000000", str(seed), spill_dir]
         result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.stdout.startswith("1000000 operations"), result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds malloc to RLIMIT_DATA")
+def test_the_ladder_works_when_malloc_is_exhausted(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as spill_dir:
+        subprocess.run([build_c_program(HERE / "exhausted.c", tmp_path), spill_dir], check=True)
