@@ -159,6 +159,24 @@ typedef int32_t (*mh_flush_callback)(void* context);
 /* Replaces the device's own way to wait. NULL restores it. */
 mh_status mh_set_flush_callback(mh_allocator* allocator, mh_flush_callback callback, void* context);
 
+/* For a wait callback: it waited, and now nothing is queued or open. That makes the wait a flush.
+ */
+enum { MH_WAIT_DRAINED = 3 };
+
+/* Waits until the oldest committed batch of work (a command buffer) has finished. If at most one
+ * is queued, it commits the open one first, to keep the GPU fed. It runs as the flush callback
+ * does, and returns an MH_FLUSH_ value or MH_WAIT_DRAINED. */
+typedef int32_t (*mh_wait_callback)(void* context);
+
+/* On Metal, opts in to waiting below the limit: a request that would take held past the peak waits
+ * for memory in flight instead. So does any request while much is in flight, which keeps room for
+ * those that get MH_FLUSH_UNSAFE and must grow. NULL opts out. */
+mh_status mh_set_wait_callback(mh_allocator* allocator, mh_wait_callback callback, void* context);
+
+/* Sets *wanted if the open batch should be committed now, and takes it that the caller does so.
+ * Work that is not committed never finishes, and its memory stays in flight. */
+mh_status mh_take_commit_request(mh_allocator* allocator, int32_t* wanted);
+
 /* Between these two, as during a CUDA graph's capture, no thread flushes, unmaps or asks about
  * queued work. They nest. */
 mh_status mh_begin_capture(mh_allocator* allocator);
@@ -184,6 +202,7 @@ typedef struct mh_stats {
   uint64_t device_size; /* RAM, GPU memory, or Metal's recommended working set. */
   uint64_t max_buffer_length;
   int32_t exceeding_system_ram;
+  uint64_t waits; /* Every wait for the queue. Those that emptied it are also flushes. */
 } mh_stats;
 
 /* Also asks the device which work has finished and how much it can hold. */
@@ -251,6 +270,10 @@ mh_status mh_virtual_submit(mh_allocator* allocator, void* address, mh_stream st
 
 /* Finishes the oldest operations, until at most `remaining` are queued. */
 mh_status mh_virtual_finish(mh_allocator* allocator, size_t remaining);
+
+/* From now on work finishes in whole command buffers of this many `operations`, so that
+ * mh_virtual_finish may leave more queued, and the allocator waits for them instead of growing. */
+mh_status mh_virtual_use_command_buffers(mh_allocator* allocator, size_t operations);
 
 #ifdef __cplusplus
 }

@@ -73,7 +73,7 @@ py::dict stats(Heap& heap) {
       "committed"_a = s.committed, "heaps_made"_a = s.heaps_made,
       "heaps_released"_a = s.heaps_released, "buffers_made"_a = s.buffers_made, "limit"_a = s.limit,
       "device_size"_a = s.device_size, "max_buffer_length"_a = s.max_buffer_length,
-      "exceeding_system_ram"_a = s.exceeding_system_ram != 0);
+      "exceeding_system_ram"_a = s.exceeding_system_ram != 0, "waits"_a = s.waits);
 }
 
 py::list walk(Heap& heap) {

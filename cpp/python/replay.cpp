@@ -33,20 +33,23 @@ struct Sample {
 // Validating takes time in proportion to the blocks, so it is done less often as they multiply.
 constexpr size_t kBlocksValidatedPerEvent = 256;
 
+// As in torch 2.16.
+constexpr size_t kOperationsPerCommandBuffer = 16;
+
 std::string name_of(int64_t id) {
   return id & kHashedName ? "this block" : "block " + std::to_string(id);
 }
 
 class Replayer {
  public:
-  Replayer(std::shared_ptr<Heap> heap, size_t lag, bool checks, bool addresses_are_objects)
-      : heap_(std::move(heap)),
-        lag_(lag),
-        checks_(checks),
-        addresses_are_objects_(addresses_are_objects) {}
+  Replayer(std::shared_ptr<Heap> heap, size_t lag, bool checks, bool is_metal)
+      : heap_(std::move(heap)), lag_(lag), checks_(checks), addresses_are_objects_(is_metal) {
+    if (is_metal) check(mh_virtual_use_command_buffers(heap_->get(), kOperationsPerCommandBuffer));
+  }
 
   void play(const Integers& events) {
     for (const Event& event : as_events(events)) play_one(event);
+    if (checks_) check(mh_validate(heap_->get()));
   }
 
   // Plays, and returns a Sample for each event.
@@ -126,6 +129,7 @@ class Replayer {
   }
 
   // An overlap check that relies on nothing but the addresses that the allocator returned.
+  // Where those are objects, the device checks where each is placed, and mh_validate reports it.
   void claim_addresses(const Block& block) {
     const auto start = reinterpret_cast<uintptr_t>(block.address);
     const uintptr_t end = start + (addresses_are_objects_ ? 1 : block.size);
@@ -152,7 +156,7 @@ class Replayer {
 void bind_replayer(py::module_& module) {
   py::class_<Replayer>(module, "Replayer")
       .def(py::init<std::shared_ptr<Heap>, size_t, bool, bool>(), py::arg("heap"), py::arg("lag"),
-           py::arg("checks"), py::arg("addresses_are_objects"))
+           py::arg("checks"), py::arg("is_metal"))
       .def("play", &Replayer::play)
       .def("sample", &Replayer::sample)
       .def("live_blocks", &Replayer::live_blocks)

@@ -4,7 +4,7 @@ import pytest
 
 import metalheap
 from metalheap._sizes import format_size, parse_size
-from support import GIB, MIB
+from support import GIB, MIB, run_python
 
 
 @pytest.mark.parametrize(
@@ -88,3 +88,18 @@ def test_a_refused_limit_changes_nothing():
 def test_stats_are_frozen():
     with pytest.raises(dataclasses.FrozenInstanceError):
         metalheap.Allocator().stats().live = 1
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu:0"])
+def test_a_later_install_changes_only_what_it_names(device):
+    program = """
+        import sys, metalheap, pytest
+        metalheap.install("cpu", max_buffer_length="64MiB")
+        metalheap.set_memory_limit("256MiB", sys.argv[1])
+        metalheap.install("cpu", idle_seconds=5)
+        with pytest.raises(ValueError, match="/no/such/folder"):
+            metalheap.install("cpu", memory_limit="16MiB", spill_dir="/no/such/folder")
+        counters = metalheap._install.heap_for("cpu").stats()
+        print(counters["limit"] >> 20, counters["max_buffer_length"] >> 20)
+    """
+    assert run_python(program, device).stdout.split() == ["256", "64"]

@@ -45,6 +45,9 @@ static void bad_arguments(void) {
          MH_INVALID_ARGUMENT);
   EXPECT(mh_configure(heap, &(mh_settings){.struct_size = sizeof(mh_settings), .policy = 9}) ==
          MH_INVALID_ARGUMENT);
+  EXPECT(mh_change_settings(heap, NULL, MH_SETTING_ALL + 1) == MH_INVALID_ARGUMENT);
+  EXPECT(mh_take_commit_request(heap, NULL) == MH_INVALID_ARGUMENT);
+  EXPECT(mh_virtual_use_command_buffers(heap, 16) == MH_INVALID_ARGUMENT);
   EXPECT(mh_allocate(heap, 0, 0, 0, &block) == MH_OK && mh_free(heap, block) == MH_OK);
 }
 

@@ -8,9 +8,7 @@ import pytest
 
 from metalheap._cli import main
 from metalheap._traces.replay import DEVICES
-from support import MIB, ROOT, run_python
-
-MINIMALLOC = ROOT.parent / "shared" / "minimalloc"
+from support import MIB, run_python
 
 
 @pytest.fixture
@@ -92,13 +90,23 @@ def test_the_text_gives_the_ratio_to_the_optimum(tmp_path, capsys):
     assert "overlap          none" in text
 
 
-@pytest.mark.skipif(not MINIMALLOC.is_dir(), reason=f"{MINIMALLOC} has no problems to replay")
 @pytest.mark.parametrize("like", DEVICES)
-def test_minimalloc_problems_are_placed_with_no_overlap(replay, like):
-    for problem in sorted(MINIMALLOC.glob("*.csv")):
+def test_tight_placement_problems_are_placed_with_no_overlap(replay, like, tmp_path):
+    draw, problem = random.Random(0), tmp_path / "tiles.1048576.csv"
+    for _ in range(4):
+        # Cutting a rectangle of time and space at random leaves buffers that fill it exactly.
+        tiles = [(0, 1 << 20, 1 << 20)]
+        while len(tiles) < 300:
+            lower, upper, size = tile = tiles.pop(draw.randrange(len(tiles)))
+            moment, part = draw.randrange(lower, upper), draw.randrange(size)
+            by_time = [(lower, moment, size), (moment, upper, size)]
+            by_size = [(lower, upper, part), (lower, upper, size - part)]
+            tiles += draw.choice([by_time, by_size]) if part and moment > lower else [tile]
+        rows = (",".join(map(str, (number, *tile))) for number, tile in enumerate(tiles))
+        problem.write_text("\n".join(["id,lower,upper,size", *rows]))
         result = replay(problem, "--scale", "1024", "--like", like)
         assert result["overlap_checked"]
-        assert result["peak_live"] <= result["optimum"] == 1024 * MIB
+        assert result["peak_live"] == result["optimum"] == 1024 * MIB
         assert result["held_over_optimum"] == result["peak_held"] / result["optimum"]
 
 
@@ -116,3 +124,28 @@ def test_memory_does_not_follow_the_length_of_the_trace(tmp_path):
         (tmp_path / "long.csv").write_text("\n".join(["op,id,bytes", *steps(count, 100_000)]))
         peaks.append(int(run_python(program, tmp_path / "long.csv").stdout.split()[-1]))
     assert peaks[1] < peaks[0] + 6 * MIB
+
+
+def training(units):
+    """Each of 40 layers keeps an activation for the way back, and uses a temporary."""
+    for unit in units:
+        for layer in range(40):
+            yield from (f"alloc,t,{3 * unit}", f"alloc,{layer},{4 * unit}", "free,t")
+        for layer in reversed(range(40)):
+            yield from (f"alloc,g,{5 * unit}", f"free,{layer}", "free,g")
+
+
+@pytest.mark.parametrize("lag", ["1", "100", "10000"])
+def test_on_metal_it_waits_instead_of_growing(replay, lag):
+    draw = random.Random(0)
+    rows = list(training(draw.randrange(2 * MIB, 8 * MIB) for _ in range(60)))
+    prompt = replay(rows, "--like", "metal")
+    ours, stock = (
+        replay(rows, "--like", "metal", "--lag", lag, "--policy", policy, "--check")
+        for policy in ("adaptive", "mps")
+    )
+    assert (prompt["waits"], prompt["gpu_idle_share"], stock["waits"]) == (0, 0, 0)
+    assert ours["peak_held"] <= min(1.1 * prompt["peak_held"], stock["peak_held"])
+    assert 0 < ours["flushes"] <= ours["waits"] <= 0.1 * ours["requests"]
+    busy = ours["requests"] * 20e-6 + ours["allocated_bytes"] / 100e9
+    assert ours["gpu_idle_share"] == pytest.approx(ours["flushes"] * 500e-6 / busy)

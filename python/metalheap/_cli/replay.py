@@ -54,6 +54,7 @@ def _as_text(trace: Trace, setup: Setup, result: Result) -> str:
     }
     if setup.like == "metal":
         rows["buffer objects"] = f"{result.buffers_made:,} made"
+        rows["waits"] = f"{result.waits:,} (the GPU idles {result.gpu_idle_share:.1%} of the time)"
     if trace.optimum:
         ratio = result.peak_held / trace.optimum
         rows["offline optimum"] = (

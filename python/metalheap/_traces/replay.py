@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,12 @@ from metalheap._settings import Settings
 from metalheap._traces.events import Events, Trace, TraceError
 
 DEVICES = ("host", "cuda", "metal")
+
+# Assumed, until a Mac gives real ones. Each freed block stands for one operation on its bytes, and
+# the GPU stands idle after each flush.
+_OPERATION_SECONDS = 20e-6
+_BYTES_PER_SECOND = 100e9
+_FLUSH_SECONDS = 500e-6
 
 # cpp/python/replay.cpp has the same layout.
 _SAMPLE_FIELDS = ("live", "held", "in_flight", "spilled", "purges", "flushes", "exceeding")
@@ -26,7 +33,10 @@ class Setup:
     memory_limit: str | None = None
     paging: bool = True
     lag: int = 0
-    """Each free queues an operation that uses the block, and this many stay unfinished."""
+    """Each free queues an operation that uses the block, and this many stay unfinished.
+
+    On Metal they finish in whole command buffers, and the allocator may wait for them.
+    """
     check: bool = False
 
 
@@ -44,6 +54,8 @@ class Result:
     buffers_made: int
     purges: int
     flushes: int
+    waits: int
+    gpu_idle_share: float
 
 
 class Replay:
@@ -58,7 +70,7 @@ class Replay:
             idle_seconds=math.inf,
         ).apply_to(self.heap)
         self._replayer = _native.Replayer(
-            self.heap, setup.lag, setup.check, addresses_are_objects=setup.like == "metal"
+            self.heap, setup.lag, setup.check, is_metal=setup.like == "metal"
         )
 
     def play(self, events: Events) -> None:
@@ -75,7 +87,10 @@ class Replay:
         return self._replayer.live_blocks()
 
     def result(self) -> Result:
-        figures = self.heap.stats() | {"requests": self._replayer.requests}
+        figures: dict[str, Any] = self.heap.stats() | {"requests": self._replayer.requests}
+        freed_bytes = figures["allocated_bytes"] - figures["live"]
+        busy = figures["frees"] * _OPERATION_SECONDS + freed_bytes / _BYTES_PER_SECOND
+        figures["gpu_idle_share"] = figures["flushes"] * _FLUSH_SECONDS / busy if busy else 0.0
         return Result(**{name: figures[name] for name in Result.__annotations__})
 
     @contextlib.contextmanager

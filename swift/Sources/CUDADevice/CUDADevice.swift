@@ -14,7 +14,7 @@ public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
     table = AliasTable(DriverMapper(on: gpu))
     var traits = DeviceTraits(
       name: "cuda", size: gpu.size, maxBufferLength: max(gpu.size, host.size), alignment: 512,
-      pageSize: gpu.pageSize)
+      pageSize: gpu.pageSize, costs: .cuda)
     traits.paysForEachSpilledAccess = true
     self.traits = traits
   }

@@ -8,9 +8,20 @@ public func mh_allocate(
   _ allocator: OpaquePointer!, _ size: Int, _ stream: mh_stream, _ pool: mh_pool,
   _ address: UnsafeMutablePointer<UnsafeMutableRawPointer?>!
 ) -> mh_status {
-  guard let address else { return fail(null("address")) }
-  address.pointee = nil
-  return call(allocator) { heap throws(AllocatorError) in
+  guard let address else { return allocate(allocator, size, stream, pool, nil) }
+  let latest = pool == 0 ? borrow(allocator) { $0.takeLatest(UInt(bitPattern: size)) } : nil
+  address.pointee = UnsafeMutableRawPointer(bitPattern: latest ?? 0)
+  return latest ?? 0 != 0 ? mh_status(MH_OK) : allocate(allocator, size, stream, pool, address)
+}
+
+/// Apart, so that the shortest path stays short. The same goes for `release`.
+@inline(never)
+private func allocate(
+  _ allocator: OpaquePointer?, _ size: Int, _ stream: mh_stream, _ pool: mh_pool,
+  _ address: UnsafeMutablePointer<UnsafeMutableRawPointer?>?
+) -> mh_status {
+  call(allocator) { heap throws(AllocatorError) in
+    guard let address else { throw null("address") }
     let block = try heap.allocate(UInt(bitPattern: size), stream: stream, pool: pool)
     address.pointee = UnsafeMutableRawPointer(bitPattern: block)
   }
@@ -29,8 +40,14 @@ public func mh_allocate_at(
 
 @c @implementation
 public func mh_free(_ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!) -> mh_status {
+  let block = Address(bitPattern: address)
+  let isFreed = borrow(allocator) { $0.freeLatest(block) }
+  return isFreed == true ? mh_status(MH_OK) : release(allocator, block)
+}
+
+@inline(never)
+private func release(_ allocator: OpaquePointer?, _ block: Address) -> mh_status {
   call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
-    let block = Address(bitPattern: address)
     if heap.isOrphaned { try heap.abandon(block) } else { try heap.free(block) }
   }
 }

@@ -19,9 +19,7 @@ func call(
   _ handle: OpaquePointer?, whenOrphaned: WhenOrphaned = .refuse,
   _ body: (Allocator) throws(AllocatorError) -> Void
 ) -> mh_status {
-  guard let handle else { return fail(null("allocator")) }
-  // The caller keeps the allocator alive, so the hot path need not count a reference.
-  return Unmanaged<Allocator>.fromOpaque(UnsafeRawPointer(handle))._withUnsafeGuaranteedRef {
+  let status = borrow(handle) {
     do throws(AllocatorError) {
       if !$0.isOrphaned || whenOrphaned == .proceed {
         try body($0)
@@ -33,6 +31,14 @@ func call(
       return fail(error)
     }
   }
+  return status ?? fail(null("allocator"))
+}
+
+/// The caller keeps the allocator alive, so the hot path need not count a reference.
+@inline(__always)
+func borrow<Result>(_ handle: OpaquePointer?, _ body: (Allocator) -> Result) -> Result? {
+  guard let handle else { return nil }
+  return Unmanaged<Allocator>.fromOpaque(UnsafeRawPointer(handle))._withUnsafeGuaranteedRef(body)
 }
 
 @inline(never)

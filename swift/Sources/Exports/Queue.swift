@@ -31,6 +31,32 @@ public func mh_set_flush_callback(
 }
 
 @c @implementation
+public func mh_set_wait_callback(
+  _ allocator: OpaquePointer!, _ callback: mh_wait_callback!, _ context: UnsafeMutableRawPointer!
+) -> mh_status {
+  call(allocator, whenOrphaned: .proceed) { heap in
+    guard let callback else { return heap.setWaitCallback(nil) }
+    heap.setWaitCallback {
+      switch Int(callback(context)) {
+      case MH_FLUSH_DONE: .done
+      case MH_WAIT_DRAINED: .drained
+      case MH_FLUSH_UNSAFE: .unsafe
+      default: .interrupted
+      }
+    }
+  }
+}
+
+@c @implementation
+public func mh_take_commit_request(
+  _ allocator: OpaquePointer!, _ wanted: UnsafeMutablePointer<Int32>!
+) -> mh_status {
+  guard let wanted else { return fail(null("wanted")) }
+  wanted.pointee = 0
+  return call(allocator, whenOrphaned: .skip) { wanted.pointee = $0.takeCommitRequest() ? 1 : 0 }
+}
+
+@c @implementation
 public func mh_begin_capture(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .skip) { $0.beginCapture() }
 }
@@ -64,7 +90,21 @@ public func mh_virtual_submit(
 @c @implementation
 public func mh_virtual_finish(_ allocator: OpaquePointer!, _ remaining: Int) -> mh_status {
   call(allocator) { heap throws(AllocatorError) in
-    try virtualDevice(of: heap).queue.finish(leaving: remaining < 0 ? .max : remaining)
+    let queue = try virtualDevice(of: heap).queue
+    if queue.hasCommandBuffers && heap.takeCommitRequest() { queue.commit() }
+    queue.finish(leaving: remaining < 0 ? .max : remaining)
+  }
+}
+
+@c @implementation
+public func mh_virtual_use_command_buffers(_ allocator: OpaquePointer!, _ operations: Int)
+  -> mh_status
+{
+  call(allocator) { heap throws(AllocatorError) in
+    guard operations != 0 else { throw AllocatorError(.invalidArgument, "operations is 0") }
+    let queue = try virtualDevice(of: heap).queue
+    queue.useCommandBuffers(of: operations < 0 ? .max : operations)
+    heap.setWaitCallback(queue.waitForOldest)
   }
 }
 

@@ -21,6 +21,10 @@ public struct Policy: Sendable, Equatable {
   var commitsPages: Bool
   /// Whether empty heaps go back before each new one, or only past the low watermark.
   var purgesBeforeGrowing: Bool
+  /// Whether to wait for the GPU instead, where the caller has opted in.
+  var waitsBeforeGrowing: Bool
+  /// A busy buffer serves any request that is smaller by no more than this.
+  var busyExcess: Int
   /// Whether small empty heaps are traded for a large one, where heaps are held whole.
   var mergesEmptyHeaps: Bool
   /// As multiples of the device's size.
@@ -29,12 +33,14 @@ public struct Policy: Sendable, Equatable {
 
   public static let adaptive = Policy(
     name: .adaptive, heapSizing: .geometric, sizesPerDoubling: 0, usesSlabs: true,
-    commitsPages: true, purgesBeforeGrowing: true, mergesEmptyHeaps: true)
+    commitsPages: true, purgesBeforeGrowing: true, waitsBeforeGrowing: true, busyExcess: 0,
+    mergesEmptyHeaps: true)
 
   /// The tiers, rounding and watermarks of PyTorch 2.14's MPS allocator.
   public static let mps = Policy(
     name: .mps, heapSizing: .tiers, sizesPerDoubling: 32, usesSlabs: false, commitsPages: false,
-    purgesBeforeGrowing: false, mergesEmptyHeaps: false, lowWatermark: 1.4, highWatermark: 1.7)
+    purgesBeforeGrowing: false, waitsBeforeGrowing: false, busyExcess: 1.mebibytes,
+    mergesEmptyHeaps: false, lowWatermark: 1.4, highWatermark: 1.7)
 
   @inline(__always)
   func blockSize(for size: Int, alignment: Int) -> Int {
@@ -64,9 +70,11 @@ public struct Policy: Sendable, Equatable {
     }
   }
 
-  /// How much larger than the request a parked buffer may be, and still serve it.
-  func largestExcess(over size: Int, traits: DeviceTraits) -> Int {
-    traits.oneBlockPerHeap ? max(size / 8, traits.pageSize) : size / 32
+  /// Whether a parked buffer is close enough to the request's size to serve it whole.
+  func reuses(_ block: Ref<Block>, for request: Request, _ traits: DeviceTraits) -> Bool {
+    let size = request.size
+    let excess = traits.oneBlockPerHeap ? max(size / 8, traits.pageSize) : size / 32
+    return block.size <= size + max(excess, block.state == .parkedBusy ? busyExcess : 0)
   }
 
   /// Whether a block is large enough that a poor place for it would show in the peak.

@@ -15,7 +15,8 @@ public final class HostDevice: FileSpilling, ForkSurviving {
 
   public var traits: DeviceTraits {
     var traits = DeviceTraits(
-      name: "host", size: memory.size, maxBufferLength: 1 << 46, alignment: 64, pageSize: pageSize)
+      name: "host", size: memory.size, maxBufferLength: 1 << 46, alignment: 64, pageSize: pageSize,
+      costs: .host)
     traits.takesSystemRAM = true
     return traits
   }

@@ -7,7 +7,7 @@ extension DeviceTraits {
     self.init(
       name: "metal", size: Int(gpu.recommendedMaxWorkingSetSize),
       maxBufferLength: gpu.maxBufferLength, alignment: alignment ?? 256,
-      pageSize: max(16.kibibytes, alignment ?? 0))
+      pageSize: max(16.kibibytes, alignment ?? 0), costs: .metal)
     oneBlockPerHeap = alignment == nil
     takesSystemRAM = true
   }

@@ -19,6 +19,12 @@ public final class ScriptedQueue {
   /// How many operations use each block.
   private var useCounts: [Address: Int] = [:]
   private var serial = 0
+  /// Nil while operations finish one by one.
+  private var bufferLength: Int?
+  private var mostBuffers = Int.max
+  /// The lengths of the committed command buffers, oldest first, and of the open one.
+  private var committed: ArraySlice<Int> = []
+  private var uncommitted = 0
 
   public var count: Int { lock.holding { operations.count } }
 
@@ -28,19 +34,46 @@ public final class ScriptedQueue {
       useCounts[block, default: 0] += 1
       operations.append(
         Operation(position: Position(stream: stream, serial: serial), block: block, spans: [span]))
+      uncommitted += 1
+      if let bufferLength, uncommitted >= bufferLength { commitOpenBuffer() }
     }
   }
+
+  /// From now on an operation runs only once its command buffer is committed, and that finishes
+  /// whole. torch 2.16 commits 16 kernels at a time and lets 32 buffers queue. torch 2.13 has
+  /// neither bound, and may go on for long without committing.
+  public func useCommandBuffers(of length: Int, atMost count: Int = .max) {
+    lock.holding {
+      (bufferLength, mostBuffers, committed, uncommitted) = (length, count, [], operations.count)
+    }
+  }
+
+  public var hasCommandBuffers: Bool { lock.holding { bufferLength != nil } }
+
+  public func commit() { lock.holding(commitOpenBuffer) }
 
   /// Finishes the oldest operations.
   public func finish(leaving remaining: Int) {
-    lock.holding { while operations.count > remaining { retire(operations.removeFirst()) } }
+    lock.holding {
+      if bufferLength == nil { finishOperations(operations.count - remaining) }
+      while let length = committed.first, operations.count - length >= remaining {
+        finishOperations(committed.removeFirst())
+      }
+    }
   }
 
-  public func finish(stream: Stream) {
+  /// The last committed buffer has the open one committed behind it first, to keep the GPU fed.
+  public func waitForOldest() -> WaitOutcome {
     lock.holding {
-      for operation in operations where operation.position.stream == stream { retire(operation) }
-      operations.removeAll { $0.position.stream == stream }
+      if committed.count <= 1 { commitOpenBuffer() }
+      finishOperations(committed.popFirst() ?? operations.count)
+      return committed.isEmpty ? .drained : .done
     }
+  }
+
+  func waitForAll() {
+    commit()
+    finish(leaving: 0)
   }
 
   public func streams(using span: Range<Address>) -> [Stream] {
@@ -87,8 +120,18 @@ public final class ScriptedQueue {
   func didFork(inChild: Bool) { if inChild { lock.renew() } else { lock.unlock() } }
   func destroy() { lock.destroy() }
 
-  private func retire(_ operation: Operation) {
-    useCounts[operation.block] = useCounts[operation.block].flatMap { $0 > 1 ? $0 - 1 : nil }
+  private func commitOpenBuffer() {
+    guard bufferLength != nil, uncommitted > 0 else { return }
+    if committed.count == mostBuffers { finishOperations(committed.removeFirst()) }
+    committed.append(uncommitted)
+    uncommitted = 0
+  }
+
+  private func finishOperations(_ count: Int) {
+    for _ in 0..<max(0, count) {
+      let block = operations.removeFirst().block
+      useCounts[block] = useCounts[block].flatMap { $0 > 1 ? $0 - 1 : nil }
+    }
   }
 }
 

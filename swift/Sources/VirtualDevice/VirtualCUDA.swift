@@ -20,7 +20,7 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Fencing {
   private var serial = 0
 
   public init() {
-    super.init(alignment: 512, pageSize: DeviceTraits.cudaPageSize)
+    super.init(alignment: 512, pageSize: DeviceTraits.cudaPageSize, costs: .cuda)
     traits.paysForEachSpilledAccess = true
   }
 
@@ -59,7 +59,7 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Fencing {
     expect(fences.removeValue(forKey: fence) != nil, "a fence released twice")
   }
 
-  public func synchronize() { queue.finish(leaving: 0) }
+  public func synchronize() { queue.waitForAll() }
 
   override func map(_ pages: Extent) throws(DeviceError) {
     try table.create(pages) {

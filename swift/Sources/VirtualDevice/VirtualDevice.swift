@@ -25,10 +25,10 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   private var heapBytes = 0
 
   /// With room for any trace.
-  init(alignment: Int, pageSize: Int) {
+  init(alignment: Int, pageSize: Int, costs: Costs) {
     traits = DeviceTraits(
       name: "virtual", size: 4096.gibibytes, maxBufferLength: 1024.gibibytes, alignment: alignment,
-      pageSize: pageSize)
+      pageSize: pageSize, costs: costs)
   }
 
   deinit { queue.destroy() }

@@ -1,7 +1,7 @@
 import HeapCore
 
 public final class VirtualHost: VirtualPages, FileSpilling {
-  public init() { super.init(alignment: 64, pageSize: 2.mebibytes) }
+  public init() { super.init(alignment: 64, pageSize: 2.mebibytes, costs: .host) }
 
   public func setSpillFolder(_ folder: String?) {}
 

@@ -6,7 +6,7 @@ public final class VirtualMetal: VirtualDevice, BufferMaking {
   private var placed: [Address: [Range<Int>]] = [:]
   private var latestBuffer: Address = 16
 
-  public init() { super.init(alignment: 256, pageSize: 16.kibibytes) }
+  public init() { super.init(alignment: 256, pageSize: 16.kibibytes, costs: .metal) }
 
   public override var objectCount: Int { super.objectCount + buffers.count }
 
@@ -44,7 +44,7 @@ public final class VirtualMetal: VirtualDevice, BufferMaking {
 
   public func isBusy(_ buffer: Address) -> Bool { queue.uses(buffer) }
 
-  public func synchronize() { queue.finish(leaving: 0) }
+  public func synchronize() { queue.waitForAll() }
 
   /// The first buffer of the heap that ends past the extent's start, and whether they overlap.
   private func place(of extent: Extent) -> (index: Int, isOverlap: Bool) {

@@ -104,6 +104,10 @@ private struct Driver {
   func agreeWithTheModel(like: Like, policy: Policy) throws {
     for seed in UInt64(0)..<4 {
       let rig = try Rig(like, limit: 64.mebibytes) { $0.policy = policy }
+      if like == .metal && seed == 2 {
+        rig.device.queue.useCommandBuffers(of: 4)
+        rig.heap.setWaitCallback(rig.device.queue.waitForOldest)
+      }
       var faults = Seeded(state: seed)
       if seed % 2 == 1 { rig.device.shouldFail = { _ in faults.below(6) == 0 } }
       var driver = Driver(rig: rig, random: Seeded(state: seed), changesPolicy: seed >= 2)

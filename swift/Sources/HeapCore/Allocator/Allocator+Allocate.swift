@@ -1,11 +1,15 @@
 extension Allocator {
+  /// The calling thread's latest block again, if it is freed and of this size. Otherwise 0.
+  @inline(__always)
+  public func takeLatest(_ size: UInt) -> Address { slabs.shards.takeLatest(size) }
+
   /// Returns 0 for size 0.
   @inline(__always)
   public func allocate(_ size: UInt, stream: Stream = 0, pool: Pool = 0) throws(AllocatorError)
     -> Address
   {
-    if size &- 1 < SizeClass.largest, pool == 0, slabs.isInUse {
-      let address = slabs.allocate(Int(truncatingIfNeeded: size))
+    if pool == 0, slabs.shards.isInUse {
+      let address = slabs.shards.allocate(size)
       if address != 0 { return address }
     }
     return size == 0 ? 0 : try allocateUnderLock(size, stream: stream, pool: pool)
@@ -39,15 +43,24 @@ extension Allocator {
     lock.lock()
     defer { lock.unlock() }
     let request = try makeRequest(size, stream: stream, pool: pool)
-    slabs.handOverOwnTally(to: &ledger)
+    slabs.recallOwn(&store, &ledger)
     if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
       return address
     }
     if spillPlanner != nil && request.kind.isLarge {
       return handOut(try plannedBlock(for: request), for: request, on: stream)
     }
-    if let block = cachedBlock(for: request) { return handOut(block, for: request, on: stream) }
-    return handOut(try climbLadder(request), for: request, on: stream)
+    if waitCallback != nil { try keepPace() }
+    let block =
+      if let cached = cachedBlock(for: request) { cached } else { try climbLadder(request) }
+    let address = handOut(block, for: request, on: stream)
+    // At the limit each free must pass through the lock, to give memory back.
+    if size > SizeClass.largest, pool == 0, allowsSlabs, !ledger.isAtALimit,
+      block.size <= ledger.counts.maxBufferLength
+    {
+      slabs.lend(block, serving: block.size &- traits.alignment &+ 1...block.size, &store)
+    }
+    return address
   }
 
   @inline(__always)
@@ -63,7 +76,7 @@ extension Allocator {
     let isLarge = requested > settings.policy.largestSmallBlock
     return Request(
       requested: requested, size: size,
-      span: pool == 0 ? budget.span(ofBlock: size, used: store.used) : size,
+      span: pool == 0 ? budget.span(ofBlock: size) : size,
       stream: hasQueue ? stream : 0, pool: pool,
       kind: Arena.Kind(isLarge: isLarge, backing: .resident, policy: settings.policy.name))
   }
@@ -81,17 +94,22 @@ extension Allocator {
 
   @inline(never)
   private func cachedBuffer(for request: Request, in arena: Ref<Arena>) -> Ref<Block>? {
-    let excess = settings.policy.largestExcess(over: request.size, traits: traits)
-    if let block = arena.parked.bestFit(request.size), block.size <= request.size + excess,
+    // A busy buffer is of no use to anything else just now, so it goes first.
+    let policy = settings.policy
+    if let block = arena.busy.bestFit(request.size), policy.reuses(block, for: request, traits),
       inFlight.reuse(block, &store, &ledger)
     {
       return block
     }
+    if let block = arena.idle.bestFit(request.size), policy.reuses(block, for: request, traits) {
+      store.unpark(block)
+      return block
+    }
     // Parked blocks hide the gaps that would suit it best.
     if request.kind.isLarge, !traits.oneBlockPerHeap, !inFlight.isCapturing,
-      settings.policy.deservesBestPlace(request.size, held: ledger.counts.held)
+      policy.deservesBestPlace(request.size, held: ledger.counts.held)
     {
-      inFlight.reclaimBuffers(in: arena, &store, &ledger)
+      inFlight.reclaim(&store, &ledger)
       supply.dissolveIdleBuffers(in: arena, &store)
     }
     return supply.placeBuffer(growth(request, in: arena, within: 0), &store, &ledger)
@@ -101,7 +119,7 @@ extension Allocator {
   private func handOut(_ block: Ref<Block>, for request: Request, on stream: Stream) -> Address {
     block.requested = request.requested
     store.register(block)
-    budget.note(used: store.used, allocated: block.size)
+    budget.note(used: store.used, ledger)
     ledger.countAllocation(of: request.requested)
     inFlight.handOut(block)
     ledger.record(.alloc, address: block.address, bytes: block.requested, on: stream)
@@ -109,7 +127,7 @@ extension Allocator {
   }
 
   var allowsSlabs: Bool {
-    slabs.isInUse && settings.policy.usesSlabs && !settings.poison && !ledger.isRecording
+    slabs.shards.isInUse && settings.policy.usesSlabs && !settings.poison && !ledger.isRecording
       && ledger.counts.maxBufferLength >= SizeClass.largest
   }
 
@@ -128,7 +146,7 @@ extension Allocator {
       block = grow(&attempt, within: ledger.counts.limit)
     }
     guard let block else { return nil }
-    budget.note(used: store.used, allocated: 0)
+    budget.note(used: store.used, ledger)
     return slabs.addSlab(block, for: small.requested, &store)
   }
 }

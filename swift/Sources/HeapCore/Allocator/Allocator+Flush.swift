@@ -15,7 +15,7 @@ extension Allocator {
   public func flush() throws(AllocatorError) {
     lock.lock()
     defer { lock.unlock() }
-    inFlight.reclaim(&store, &ledger)
+    inFlight.reclaim(thorough: true, &store, &ledger)
     if waitForQueue() == .interrupted { throw .interrupted }
   }
 
@@ -49,11 +49,11 @@ extension Allocator {
     let (callback, bytes) = (flushCallback, ledger.counts.inFlight)
     lock.unlock()
     var outcome = FlushOutcome.done
-    if let callback { outcome = callback() } else { (device as? any Queueing)?.synchronize() }
+    if let callback { outcome = callback() } else { abilities.queue?.synchronize() }
     lock.lock()
     guard outcome == .done else { return outcome }
     ledger.countFlush(inFlight: bytes)
-    inFlight.reclaim(&store, &ledger)
+    inFlight.reclaim(thorough: true, &store, &ledger)
     ledger.endExceedingIfWellBelowLimit()
     return .done
   }

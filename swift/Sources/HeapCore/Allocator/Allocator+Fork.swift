@@ -3,11 +3,11 @@ extension Allocator {
   func willFork() {
     lock.lock()
     slabs.pause(&ledger)
-    if device is any ForkSurviving { inFlight.willFork() }
+    if abilities.forks != nil { inFlight.willFork() }
   }
 
   func didForkInParent() {
-    (device as? any ForkSurviving)?.didForkInParent()
+    abilities.forks?.didForkInParent()
     slabs.resume()
     lock.unlock()
   }
@@ -17,7 +17,7 @@ extension Allocator {
     defer { lock.renew() }
     ledger.dropRecording()
     slabs.setBypass(!allowsSlabs)
-    guard let survivor = device as? any ForkSurviving else {
+    guard let survivor = abilities.forks else {
       // The device must never be torn down here.
       _ = Unmanaged<AnyObject>.passRetained(device)
       isOrphaned = true
@@ -25,8 +25,8 @@ extension Allocator {
     }
     inFlight.didForkInChild(&store)
     let shared = store.arenas.lazy.filter { $0.backing == .spill && !$0.isInherited }
-    let blocks = shared.flatMap(\.heaps).flatMap(\.blocks)
-    survivor.didForkInChild(live: blocks.filter { !$0.isUnused }.map(\.extent))
+    let blocks = shared.flatMap { $0.heaps }.flatMap { $0.blocks }
+    survivor.didForkInChild(live: blocks.filter { !$0.isUnused }.map { $0.extent })
     for arena in shared {
       store.seal(arena)
       arena.isInherited = true

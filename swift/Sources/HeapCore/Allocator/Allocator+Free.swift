@@ -1,7 +1,15 @@
 extension Allocator {
+  /// Frees the block if it is the calling thread's latest, and that takes no lock.
+  @inline(__always)
+  public func freeLatest(_ address: Address) -> Bool { slabs.shards.freeLatest(address) }
+
   @inline(__always)
   public func free(_ address: Address) throws(AllocatorError) {
-    if !slabs.freeLatest(address) { try freeEarlier(address) }
+    switch slabs.shards.free(address) {
+    case .yes: break
+    case .untidily(let shard): tidy(shard)
+    case .no: try end(address, .free)
+    }
   }
 
   /// Frees a block that work unknown to the device still uses. It is in flight until `complete`.
@@ -18,13 +26,13 @@ extension Allocator {
     end(block, .freeLater)
   }
 
-  @inline(never)
-  private func freeEarlier(_ address: Address) throws(AllocatorError) {
-    switch slabs.free(address) {
-    case .yes: break
-    case .untidily(let shard): tidy(shard)
-    case .no: try end(address, .free)
-    }
+  /// The block at `address`, which is on loan to no shard.
+  @inline(__always)
+  func block(at address: Address) -> Ref<Block>? {
+    guard let block = store[address] else { return nil }
+    guard let borrower = block.borrower else { return block }
+    slabs.recall(borrower, &store, &ledger)
+    return store[address]
   }
 
   @inline(never)
@@ -41,13 +49,13 @@ extension Allocator {
     guard address != 0 else { return }
     lock.lock()
     defer { lock.unlock() }
-    slabs.handOverOwnTally(to: &ledger)
-    if let block = store[address], block.state == (ending == .complete ? .deferred : .live) {
+    slabs.recallOwn(&store, &ledger)
+    if let block = block(at: address), block.state == (ending == .complete ? .deferred : .live) {
       if spillPlanner != nil { tellPlanner(ofEnded: address) }
       end(block, ending)
     } else if let bytes = slabs.endSlot(at: address, ending, &ledger) {
       if ending == .freeLater { ledger.countInFlight(bytes) }
-      if ending == .complete { inFlight.complete(bytes, &ledger) }
+      if ending == .complete { inFlight.complete(bytes: bytes, &ledger) }
     } else {
       throw badAddress(address)
     }
@@ -59,7 +67,7 @@ extension Allocator {
   @inline(__always)
   private func end(_ block: Ref<Block>, _ ending: Ending) {
     if ending == .complete {
-      inFlight.complete(block.requested, &ledger)
+      inFlight.complete(block, &ledger)
     } else {
       ledger.countFree(of: block.requested)
     }

@@ -25,7 +25,7 @@ extension Allocator {
   /// Asks the device which work has finished and how much it can hold.
   public func stats() -> Stats {
     lock.holding {
-      inFlight.reclaim(&store, &ledger)
+      inFlight.reclaim(thorough: true, &store, &ledger)
       refreshLimit()
       inFlight.measure(store)
       withSlabsPaused { ledger.endExceedingIfWellBelowLimit() }
@@ -47,7 +47,7 @@ extension Allocator {
         requested: requested, size: extent.length,
         contents: device.contents(of: extent, address: address), stream: 0, isSpilled: false)
     }
-    guard let block = store[address], block.state == .live else { throw badAddress(address) }
+    guard let block = block(at: address), block.state == .live else { throw badAddress(address) }
     return BlockInfo(
       requested: block.requested, size: block.size,
       contents: isOrphaned ? nil : device.contents(of: block.extent, address: address),

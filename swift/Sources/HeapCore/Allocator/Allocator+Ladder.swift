@@ -13,9 +13,12 @@ extension Allocator {
   func climbLadder(_ request: Request) throws(AllocatorError) -> Ref<Block> {
     var attempt = Attempt(request: request)
     while true {
+      slabs.recallLoans(&store, &ledger)
       inFlight.reclaim(&store, &ledger)
       shedToLimit()  // Ends an overshoot, before a new block pins its heap.
       if let block = cachedBlock(for: request) { return block }
+
+      if let block = try waitInsteadOfGrowing(for: request) { return block }
 
       refreshLimit()
       if let block = grow(&attempt, within: ledger.counts.limit) { return block }

@@ -4,7 +4,7 @@ import CSystem
 /// the limit.
 extension Allocator {
   func page(_ attempt: inout Attempt) -> Ref<Block>? {
-    guard settings.permitExceedingSystemRAM, let spilling = device as? any Spilling,
+    guard settings.permitExceedingSystemRAM, let spilling = abilities.spilling,
       let block = spilledBlock(&attempt, on: spilling)
     else { return nil }
     if ledger.beginExceeding(), let place = spilling.spillPlace { warnOfPaging(to: place) }

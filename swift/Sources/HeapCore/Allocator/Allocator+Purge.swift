@@ -2,7 +2,7 @@
 extension Allocator {
   public func emptyCache() {
     lock.holding {
-      inFlight.reclaim(&store, &ledger)
+      inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
     }
   }
@@ -11,15 +11,16 @@ extension Allocator {
   public func tend(atMillisecond now: Int) {
     lock.holding {
       guard !isOrphaned, !inFlight.isCapturing else { return }
+      slabs.recallLoans(&store, &ledger)
       let stats = snapshot()
-      let isPressed = (device as? any PressureReporting)?.takePressureEvent() == true
+      let isPressed = abilities.pressure?.takePressureEvent() == true
       let surplus = budget.surplus(
-        at: now, patience: settings.idleMilliseconds, used: store.used, stats)
+        at: now, wait: settings.idleMilliseconds, used: store.used, stats)
       guard stats.held > stats.live else { return }
       refreshLimit()
       shedToLimit()
       guard isPressed || surplus > 0 else { return }
-      inFlight.reclaim(&store, &ledger)
+      inFlight.reclaim(thorough: true, &store, &ledger)
       let released = purge(wanted: isPressed ? unlimited : surplus)
       budget.noteSurplusReleased(released, held: ledger.counts.held)
     }
@@ -29,6 +30,7 @@ extension Allocator {
   @discardableResult
   func purge(_ only: Backing? = nil, wanted: Int = unlimited) -> Int {
     guard !inFlight.isCapturing else { return 0 }
+    slabs.recallLoans(&store, &ledger)
     slabs.releaseEmptySlabs(&store)
     for arena in store.arenas { supply.dissolveIdleBuffers(in: arena, &store) }
     let before = ledger.counts.held
@@ -38,7 +40,7 @@ extension Allocator {
     store.dropEmptyArenas { inFlight.forget($0) }
     guard released > 0 else { return 0 }
     ledger.countPurge(of: released)
-    budget.forget(used: store.used)
+    budget.startOver(used: store.used)
     return released
   }
 

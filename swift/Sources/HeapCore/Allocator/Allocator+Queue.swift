@@ -4,7 +4,7 @@ extension Allocator {
   public func recordStream(_ stream: Stream, on address: Address) throws(AllocatorError) {
     lock.lock()
     defer { lock.unlock() }
-    guard let block = store[address], block.state == .live else {
+    guard let block = block(at: address), block.state == .live else {
       guard address == 0 || slabs.slot(at: address) != nil else { throw badAddress(address) }
       return
     }
@@ -15,7 +15,7 @@ extension Allocator {
 
   /// Lets another GPU use this one's memory.
   public func allowAccess(from ordinal: Int) throws(AllocatorError) {
-    guard let sharing = device as? any PeerSharing else {
+    guard let sharing = abilities.peers else {
       throw AllocatorError(.device, "the \(traits.name) device has no peers")
     }
     lock.lock()

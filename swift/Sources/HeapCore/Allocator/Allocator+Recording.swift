@@ -7,6 +7,7 @@ extension Allocator {
       throw AllocatorError(.invalidArgument, "a recording is running already")
     }
     ledger.startRecording()
+    slabs.recallLoans(&store, &ledger)
     slabs.setBypass(true)
     withSlabsPaused {
       for block in store.allBlocks {

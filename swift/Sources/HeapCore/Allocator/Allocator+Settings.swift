@@ -11,7 +11,7 @@ extension Allocator {
     defer { lock.unlock() }
     var new = settings
     change(&new)
-    if new.spillFolder != settings.spillFolder, let files = device as? any FileSpilling {
+    if new.spillFolder != settings.spillFolder, let files = abilities.files {
       do {
         try files.setSpillFolder(new.spillFolder)
       } catch {
@@ -25,11 +25,12 @@ extension Allocator {
     settings = new
     ledger.setBounds(from: new, traits: traits)
     inFlight.setPoison(new.poison)
+    slabs.recallLoans(&store, &ledger)
     slabs.setBypass(!allowsSlabs)
     if !new.permitExceedingSystemRAM { spillPlanner = nil }
     if isNewPolicy {
-      budget.forget(used: store.used)
-      inFlight.reclaim(&store, &ledger)
+      budget.startOver(used: store.used)
+      inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
     }
     refreshLimit()

@@ -9,7 +9,7 @@ extension Allocator {
         inFlight.check(&audit, store)
         checkLedger(&audit)
       }
-      for misuse in (device as? any MisuseReporting)?.violations ?? [] {
+      for misuse in abilities.misuse?.violations ?? [] {
         audit.expect(false, "the device never saw \(misuse)")
       }
     }

@@ -11,11 +11,11 @@ public final class Allocator: @unchecked Sendable {
 
   let lock = Lock()
   let isTended: Bool
-  let hasQueue: Bool
-  let hasBuffers: Bool
+  let abilities: Abilities
   var settings = Settings()
   var spillFolderNames = LastingTexts()
   var flushCallback: (() -> FlushOutcome)?
+  var waitCallback: (() -> WaitOutcome)?
 
   let slabs: SlabCache
   var budget: GrowthBudget
@@ -33,9 +33,8 @@ public final class Allocator: @unchecked Sendable {
     self.device = device
     self.isTended = isTended
     traits = device.traits
-    hasQueue = device is any Queueing
-    hasBuffers = device is any BufferMaking
-    slabs = SlabCache(isWanted: !(device is any Queueing) && device is any PageCommitting)
+    abilities = Abilities(of: device)
+    slabs = SlabCache(isWanted: abilities.queue == nil && device is any PageCommitting)
     budget = GrowthBudget(traits: device.traits, hasAliases: device is any PageAliasing)
     inFlight = InFlight(device: device)
     supply = Supply(device: device)
@@ -49,9 +48,12 @@ public final class Allocator: @unchecked Sendable {
     Registry.remove(self)
     lock.destroy()
     guard !isOrphaned else { return }
-    (device as? any Queueing)?.synchronize()
+    abilities.queue?.synchronize()
     inFlight.releaseFences(store)
     slabs.releaseEverything(store)
     supply.releaseEverything(store)
   }
+
+  @inline(__always) var hasQueue: Bool { abilities.queue != nil }
+  @inline(__always) var hasBuffers: Bool { abilities.buffers != nil }
 }

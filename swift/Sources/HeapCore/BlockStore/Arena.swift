@@ -20,10 +20,10 @@ struct Arena: Linked {
   var pageSize: Int
   var free: SizeIndex
   var spare = SpareIndex()
-  var parked: SizeIndex
-  /// The parked blocks again, by whether they were busy when last asked.
-  var idleBuffers = BlockQueue()
-  var busyBuffers = BlockQueue()
+  /// The parked blocks, by whether they were busy when last asked.
+  var idle: SizeIndex
+  var busy: SizeIndex
+  var busyInOrder = BlockQueue()
   var heaps = LinkedList<Heap>()
   /// A sealed arena serves no more requests, and goes when its last heap does.
   var isSealed = false

@@ -8,7 +8,7 @@ struct Block: Linked {
     case headroom
     /// Divided into small blocks by the slab cache.
     case slab
-    /// Freed, and in its arena's `parked` index with its buffer object.
+    /// Freed, and kept with its buffer object.
     case parked
     /// The same, and the buffer was busy when last asked.
     case parkedBusy
@@ -40,9 +40,13 @@ struct Block: Linked {
   var oldestEpoch = 0
   /// Streams other than its own that have used it.
   var otherStreams: Ref<StreamUse>?
+  /// The shard that has it as its latest. Only that knows whether it is live just now.
+  var borrower: Ref<Shard>?
   /// How many forks came before it was allocated.
   var generation: Int32 = 0
   var state = State.free
+  /// In flight for a reason that no wait for the queue would end.
+  var isHeldUp = false
   var listing = SpareIndex.Listing.unlisted
 }
 

@@ -1,7 +1,4 @@
 extension BlockStore {
-  var allHeaps: some Sequence<Ref<Heap>> { arenas.lazy.flatMap(\.heaps) }
-  var allBlocks: some Sequence<Ref<Block>> { allHeaps.lazy.flatMap(\.blocks) }
-
   func check(_ audit: inout Audit, alignment: Int) {
     for arena in arenas { check(arena, &audit) }
     for heap in allHeaps { check(heap, &audit, alignment: alignment) }
@@ -17,7 +14,8 @@ extension BlockStore {
   }
 
   private func check(_ arena: Ref<Arena>, _ audit: inout Audit) {
-    audit.expect(arena.free.isConsistent && arena.parked.isConsistent, "bins match sizes")
+    audit.expect(
+      [arena.free, arena.idle, arena.busy].allSatisfy(\.isConsistent), "bins match sizes")
     audit.expect(
       arena.isSealed != (arena.lane.open[arena.kind.index] == arena),
       "an arena is sealed or in its lane")
@@ -30,8 +28,8 @@ extension BlockStore {
     }
     audit.expect(matches(arena.free.blocks(), [.free]), "the free index holds the free blocks")
     audit.expect(
-      matches(arena.parked.blocks(), [.parked, .parkedBusy])
-        && matches(arena.idleBuffers, [.parked]) && matches(arena.busyBuffers, [.parkedBusy]),
+      matches(arena.idle.blocks(), [.parked]) && matches(arena.busy.blocks(), [.parkedBusy])
+        && matches(arena.busyInOrder, [.parkedBusy]),
       "parked blocks are indexed")
     audit.expect(arena.spare.isConsistent(with: blocks.filter(\.isUnused)), "idle memory is listed")
   }

@@ -29,6 +29,14 @@ extension BlockStore {
     return highest
   }
 
+  /// Of the resident heaps that could be released just now.
+  var emptyBytes: Int {
+    arenas.reduce(0) { total, arena in
+      guard arena.backing == .resident, !arena.isPrivate else { return total }
+      return arena.emptyHeaps.reduce(total) { $0 + $1.held }
+    }
+  }
+
   /// It stops counting at `wanted`.
   func idleBytes(_ backing: Backing, upTo wanted: Int, orBusyOn stream: Stream?) -> Int {
     var found = 0

@@ -2,28 +2,27 @@
 /// busy one may be reused only as it is. It keeps its address meanwhile.
 extension BlockStore {
   mutating func park(_ block: Ref<Block>, isBusy: Bool) {
-    let arena = block.arena
     block.state = isBusy ? .parkedBusy : .parked
-    arena.parked.insert(block)
-    if isBusy { arena.busyBuffers.append(block) } else { arena.idleBuffers.append(block) }
+    guard isBusy else { return block.arena.idle.insert(block) }
+    block.arena.busy.insert(block)
+    block.arena.busyInOrder.append(block)
   }
 
   mutating func markIdle(_ block: Ref<Block>) {
-    block.arena.busyBuffers.remove(block)
-    block.arena.idleBuffers.append(block)
-    block.state = .parked
+    unlistParked(block)
+    park(block, isBusy: false)
   }
 
   /// Leaves it live, and without its address.
   mutating func unpark(_ block: Ref<Block>) {
-    let arena = block.arena
-    arena.parked.remove(block)
-    if block.state == .parked {
-      arena.idleBuffers.remove(block)
-    } else {
-      arena.busyBuffers.remove(block)
-    }
+    unlistParked(block)
     block.state = .live
     unregister(block)
+  }
+
+  private func unlistParked(_ block: Ref<Block>) {
+    guard block.state == .parkedBusy else { return block.arena.idle.remove(block) }
+    block.arena.busy.remove(block)
+    block.arena.busyInOrder.remove(block)
   }
 }

@@ -76,6 +76,10 @@ struct BlockStore: ~Copyable {
 
   // MARK: Heaps
 
+  // A key path in a lazy sequence would be built at run time.
+  var allHeaps: some Sequence<Ref<Heap>> { arenas.lazy.flatMap { $0.heaps } }
+  var allBlocks: some Sequence<Ref<Block>> { allHeaps.lazy.flatMap { $0.blocks } }
+
   /// Returns the heap's one free block, or nil when the process is out of memory.
   /// With `byPages`, none of it is held yet.
   mutating func addHeap(_ memory: DeviceHeap, to arena: Ref<Arena>, byPages: Bool) -> Ref<Block>? {
@@ -122,14 +126,15 @@ struct BlockStore: ~Copyable {
   mutating func openArena(for request: Request) -> Ref<Arena>? {
     guard let lane = lane(for: request) ?? makeLane(for: request) else { return nil }
     if let arena = lane.open[request.kind.index] { return arena }
-    let (free, parked) = (SizeIndex(), SizeIndex())
-    guard let free, let parked,
+    let (free, idle, busy) = (SizeIndex(), SizeIndex(), SizeIndex())
+    guard let free, let idle, let busy,
       let arena = Ref(
         making: Arena(
-          lane: lane, kind: request.kind, pageSize: pageSize, free: free, parked: parked))
+          lane: lane, kind: request.kind, pageSize: pageSize, free: free, idle: idle, busy: busy))
     else {
       free?.destroy()
-      parked?.destroy()
+      idle?.destroy()
+      busy?.destroy()
       return nil
     }
     lane.open[request.kind.index] = arena
@@ -185,7 +190,8 @@ struct BlockStore: ~Copyable {
 
   private static func destroy(_ arena: Ref<Arena>) {
     arena.free.destroy()
-    arena.parked.destroy()
+    arena.idle.destroy()
+    arena.busy.destroy()
     arena.destroy()
   }
 

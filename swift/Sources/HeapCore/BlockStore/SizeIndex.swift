@@ -46,6 +46,13 @@ struct SizeIndex {
     return tightest(in: larger, atLeast: size)
   }
 
+  /// One from the highest bin.
+  var largest: Ref<Block>? {
+    guard levelBits != 0 else { return nil }
+    let level = 63 - levelBits.leadingZeroBitCount
+    return bins[level << 5 | (31 - binBits[level].leadingZeroBitCount)].first
+  }
+
   /// The blocks of at least `size` bytes, smallest bin first, though it gives up on a bin that
   /// starts with many smaller ones. The loop's body may remove the block that it was given.
   func blocks(atLeast size: Int = 32) -> Blocks {

@@ -89,3 +89,26 @@ public protocol PressureReporting: Device {
 public protocol MisuseReporting: Device {
   var violations: [String] { get }
 }
+
+/// Those that the allocator itself calls on, looked up once: a cast is slow, and can need memory.
+struct Abilities {
+  let queue: (any Queueing)?
+  let buffers: (any BufferMaking)?
+  let spilling: (any Spilling)?
+  let files: (any FileSpilling)?
+  let forks: (any ForkSurviving)?
+  let peers: (any PeerSharing)?
+  let pressure: (any PressureReporting)?
+  let misuse: (any MisuseReporting)?
+
+  init(of device: any Device) {
+    queue = device as? any Queueing
+    buffers = device as? any BufferMaking
+    spilling = device as? any Spilling
+    files = device as? any FileSpilling
+    forks = device as? any ForkSurviving
+    peers = device as? any PeerSharing
+    pressure = device as? any PressureReporting
+    misuse = device as? any MisuseReporting
+  }
+}

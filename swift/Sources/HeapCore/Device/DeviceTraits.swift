@@ -11,6 +11,7 @@ public struct DeviceTraits: Sendable {
   public var alignment: Int
   /// The unit of heap sizes and of commits. A power of two.
   public var pageSize: Int
+  public var costs: Costs
   /// Every heap is one plain buffer, so it cannot be split.
   public var oneBlockPerHeap = false
   /// Whether its resident memory counts in `SharedRAM`.
@@ -18,11 +19,14 @@ public struct DeviceTraits: Sendable {
   /// Nothing caches spilled memory, so it matters which blocks go there.
   public var paysForEachSpilledAccess = false
 
-  public init(name: String, size: Int, maxBufferLength: Int, alignment: Int, pageSize: Int) {
+  public init(
+    name: String, size: Int, maxBufferLength: Int, alignment: Int, pageSize: Int, costs: Costs
+  ) {
     self.name = name
     self.size = size
     self.maxBufferLength = maxBufferLength
     self.alignment = alignment
     self.pageSize = pageSize
+    self.costs = costs
   }
 }

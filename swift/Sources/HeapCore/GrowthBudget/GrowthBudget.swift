@@ -1,88 +1,177 @@
 /// Decides whether to hold more memory, or to make do with what is held.
+///
+/// The question is one of rent or buy. Making do has a rent: pages moved, heaps made again, or a
+/// GPU left idle. The device states those costs. Rent beyond a small share of the program's work is
+/// debt, and debt buys slack: leave to hold more than the peak. The limits come before any of this.
 struct GrowthBudget: ~Copyable {
-  private var demand = Demand()
-  private var repetition = Repetition()
-  private var churn = Churn()
+  /// Rent up to one part in this many of the work is not worth any memory.
+  private static var workPerFreeRent: Int { 50 }
+  /// A byte of slack costs as much debt as working on it this many times.
+  private static var passesPerSlack: Int { 90 }
+  /// With aliases a loop pays only for its first steps, so debt worth this part of the peak buys none.
+  private static var graceDivisor: Int { 5 }
+  /// Past half the peak, the program would be as well off with an ordinary cache.
+  private static var mostSlackDivisor: Int { 2 }
+  /// Where mapping is dear, this part of the peak saves most of it, and is given at once.
+  private static var aliasedSlackDivisor: Int { 128 }
+  /// Spilled pages are cheap to keep and dear to replace.
+  private static var spilledSlackDivisor: Int { 8 }
+  /// A fixed step would pay its rent for ever, however low. This much slack ends that for most.
+  /// With aliases it ends by itself.
+  private static var fixedStepSlack: (bytes: Int, divisor: Int) { (32.mebibytes, 32) }
+  /// More than this in flight hides the places that new blocks should have.
+  private static var freeFlight: (bytes: Int, divisor: Int) { (16.mebibytes, 32) }
+  /// A wait that leaves the GPU fed costs little, but it does cost a commit and a sleep.
+  private static var requestsPerWait: Int { 12 }
+  /// A fixed step that flushes buys the room to stop at once, up to this part of the peak.
+  private static var outrightDivisor: Int { 8 }
+
+  private var peak = Peak()
+  private var creeping = CreepingSizes()
   private var idleWatch = IdleWatch()
+  /// In nanoseconds, as of `creditedWork`.
+  private var debt = 0
+  private var creditedWork = 0
+  private var boughtOutright = 0
+  /// In bytes allocated: until then, a request that cannot wait is likely to come again.
+  private var waryUntil = 0
+  private let costs: Costs
   private let pageSize: Int
   private let hasAliases: Bool
 
   init(traits: DeviceTraits, hasAliases: Bool) {
-    pageSize = traits.pageSize
-    self.hasAliases = hasAliases
+    (costs, pageSize, self.hasAliases) = (traits.costs, traits.pageSize, hasAliases)
   }
 
+  /// Call it whenever more is used.
   @inline(__always)
-  mutating func note(used: Int, allocated: Int) {
-    demand.note(used)
-    repetition.clock &+= allocated
+  mutating func note(used: Int, _ ledger: borrowing Ledger) {
+    idleWatch.note(used: used)
+    peak.note(used &- ledger.counts.inFlight, clock: ledger.counts.allocatedBytes, within: pageSize)
   }
 
-  mutating func forget(used: Int) {
-    demand.forget(used: used)
-    churn = Churn()
+  /// The cache has shrunk, so the program earns its slack afresh.
+  mutating func startOver(used: Int) {
+    (peak, creeping, debt, boughtOutright) = (Peak(used), CreepingSizes(), 0, 0)
   }
 
-  /// The addresses that a block takes, with its headroom.
-  @inline(__always)
-  func span(ofBlock size: Int, used: Int) -> Int {
-    churn.hasGrowingGiant && isGiant(size, used: used) ? 2 << (size - 1).log2 : size
-  }
+  // MARK: Buying
 
-  /// How many new bytes may be committed for a block, even though there are idle pages.
+  /// How many new bytes may be committed for a claimed block, even though there are idle pages.
   mutating func allowance(
-    wanted: Int, for request: Request, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
+    _ backing: Backing, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
   ) -> Int {
-    let (peak, held) = (demand.recentPeak(used: store.used), ledger.counts.held)
-    let spare = max(0, peak + slack(over: peak, request.kind.backing, store) - held)
-    return wanted > spare && maySettle(at: held + wanted, request, used: store.used, peak: peak)
-      ? wanted : spare
+    max(0, ceiling(adding: 0, backing, store, ledger) - ledger.counts.held)
   }
 
-  /// Whether a heap may be added while empty ones are kept.
-  mutating func mayAddHeap(
-    of size: Int, for request: Request, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
+  /// Whether a new heap leaves held within the peak and its slack.
+  mutating func affordsHeap(
+    of size: Int, replacing empty: Int, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
+  )
+    -> Bool
+  {
+    ledger.counts.held - empty + size <= ceiling(adding: size, .resident, store, ledger)
+  }
+
+  /// Whether empty heaps may stay beside it. Unless the same sizes will be back, a heap of the wrong
+  /// size is soon pinned where the peak cannot use it.
+  mutating func affordsEmptyHeaps(
+    beside size: Int, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
   ) -> Bool {
-    let peak = demand.recentPeak(used: store.used + request.size)
-    return maySettle(at: ledger.counts.held + size, request, used: store.used, peak: peak)
+    peak.isOfFixedStep && affordsHeap(of: size, replacing: 0, store, ledger)
   }
 
-  mutating func payForMoving(
-    _ bytes: Int, under request: Request, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
-  ) {
-    guard hasAliases, request.kind.backing == .resident else { return }
-    let giant = isGiant(request.size, used: store.used) ? request.size : nil
-    churn.note(remapped: bytes, underGiant: giant, atClock: repetition.clock)
+  /// How many bytes may be in flight before requests wait for them.
+  mutating func flightAllowance(_ ledger: borrowing Ledger) -> Int {
+    max(
+      boughtSlack(over: peak.bytes, ledger), Self.freeFlight.bytes,
+      peak.bytes / Self.freeFlight.divisor)
   }
+
+  /// How many blocks a batch of work should free. Each batch may cost a wait, so short ones are
+  /// for near the peak, and only while waits have been few or some requests cannot wait.
+  func shortestBatch(_ store: borrowing BlockStore, _ ledger: borrowing Ledger) -> Int {
+    if ledger.counts.allocatedBytes < waryUntil { return 1 }
+    let hasWaitedLittle = ledger.counts.waits <= ledger.counts.allocations / Self.requestsPerWait
+    return hasWaitedLittle && store.used >= peak.bytes / 4 * 3 ? 1 : Self.requestsPerWait
+  }
+
+  /// The addresses that a block takes. Those beyond its size are headroom, which needs no memory.
+  @inline(__always)
+  func span(ofBlock size: Int) -> Int { creeping.includes(size) ? 2 << (size - 1).log2 : size }
+
+  // MARK: Renting
+
+  mutating func payForMoving(_ bytes: Int, under request: Request, _ ledger: borrowing Ledger) {
+    guard request.kind.backing == .resident else { return }
+    pay(bytes / pageSize * costs.move, ledger)
+    // Headroom under a single page would be mostly part pages, which do need memory.
+    guard hasAliases, request.size >= 2 * pageSize else { return }
+    // Headroom may be cure enough, so part of the debt is forgiven.
+    if creeping.noteMove(under: request.size) { debt /= 2 }
+  }
+
+  mutating func payForReleasingHeaps(of bytes: Int, _ ledger: borrowing Ledger) {
+    if peak.isOfFixedStep { pay(bytes / 1.mebibytes * costs.move, ledger) }
+  }
+
+  mutating func payForFlush(insteadOfAdding size: Int, _ ledger: borrowing Ledger) {
+    pay(costs.flush, ledger)
+    guard peak.isOfFixedStep else { return }
+    let needed = max(boughtOutright, ledger.counts.held - peak.bytes) + size
+    boughtOutright = min(needed, peak.bytes / Self.outrightDivisor)
+  }
+
+  /// A request had to grow, because its thread could not wait.
+  mutating func noteForcedGrowth(_ ledger: borrowing Ledger) {
+    waryUntil = ledger.counts.allocatedBytes &+ 16 &* peak.bytes
+  }
+
+  // MARK: Giving back
 
   /// One look by the background thread: how many cached bytes should go back.
-  mutating func surplus(at now: Int, patience wait: Int?, used: Int, _ stats: Stats) -> Int {
-    idleWatch.surplus(at: now, wait: wait, needed: demand.look(used: used), used: used, stats)
+  mutating func surplus(at now: Int, wait: Int?, used: Int, _ stats: Stats) -> Int {
+    idleWatch.surplus(at: now, wait: wait, used: used, stats)
   }
 
-  mutating func noteSurplusReleased(_ bytes: Int, held: Int) { idleWatch.note(bytes, held: held) }
-
-  private func slack(over peak: Int, _ backing: Backing, _ store: borrowing BlockStore) -> Int {
-    // Spilled pages are cheap to keep and dear to replace.
-    if backing == .spill { return peak / 8 }
-    guard hasAliases else { return 0 }
-    // On a GPU a little saves many moves. Without room for a part page each, small and large
-    // requests that take turns would pass one page to and fro.
-    let hasSmallBlocks = store.arenas.contains { !$0.kind.isLarge }
-    let earned = churn.slack(over: peak, atClock: repetition.clock)
-    return max(peak / 128, hasSmallBlocks ? 2 * pageSize : 0, earned)
+  mutating func noteSurplusReleased(_ bytes: Int, held: Int) {
+    idleWatch.noteReleased(bytes, held: held)
   }
 
-  /// A fixed step would have the same pages moved, or the same heaps released and made, for ever.
-  /// Once that is seen, it may grow a little instead.
-  private mutating func maySettle(at held: Int, _ request: Request, used: Int, peak: Int) -> Bool {
-    repetition.noteShortage(size: request.size, used: used, stepLengths: peak / 2...peak * 16)
-      && held <= peak + max(32.mebibytes, hasAliases ? 0 : peak / 32)
+  /// The most that may be held before idle memory has to serve.
+  private mutating func ceiling(
+    adding size: Int, _ backing: Backing, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
+  ) -> Int {
+    let peak = max(peak.bytes, store.used - ledger.counts.inFlight + size)
+    return peak
+      + (backing == .spill ? peak / Self.spilledSlackDivisor : slack(over: peak, store, ledger))
   }
 
-  /// Whether spare blocks of this size would be too much slack. It must dwarf a part page too.
-  @inline(never)
-  private func isGiant(_ size: Int, used: Int) -> Bool {
-    size >= max(4 * pageSize, demand.recentPeak(used: used) / 4)
+  private mutating func slack(
+    over peak: Int, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
+  ) -> Int {
+    let bought = boughtSlack(over: peak, ledger)
+    if hasAliases {
+      // Without a part page each, small and large requests by turns would pass one to and fro.
+      let partPages = store.arenas.contains { !$0.kind.isLarge } ? 2 * pageSize : 0
+      return max(bought, peak / Self.aliasedSlackDivisor, partPages)
+    }
+    guard self.peak.isOfFixedStep else { return bought }
+    return max(
+      bought, boughtOutright, Self.fixedStepSlack.bytes, peak / Self.fixedStepSlack.divisor)
+  }
+
+  private mutating func boughtSlack(over peak: Int, _ ledger: borrowing Ledger) -> Int {
+    pay(0, ledger)
+    let worth = min(debt / (Self.passesPerSlack * costs.mebibyte / 1024), unlimited >> 10).kibibytes
+    let grace = hasAliases ? peak / Self.graceDivisor : 0
+    return max(0, min(worth - grace, peak / Self.mostSlackDivisor))
+  }
+
+  private mutating func pay(_ rent: Int, _ ledger: borrowing Ledger) {
+    let (operations, mebibytes) = (ledger.counts.allocations, ledger.counts.allocatedBytes >> 20)
+    let work = operations &* costs.operation &+ mebibytes &* costs.mebibyte
+    debt = min(max(0, debt - max(0, work &- creditedWork) / Self.workPerFreeRent) + rent, unlimited)
+    creditedWork = work
   }
 }

@@ -11,35 +11,37 @@ struct IdleWatch {
   /// Holding this much again before then shows that the latest trim was wrong.
   private var disproof = (held: unlimited, until: 0)
 
-  /// How many cached bytes should go back. `needed` is the most used since the last look.
-  mutating func surplus(at now: Int, wait: Int?, needed: Int, used: Int, _ stats: Stats) -> Int {
+  @inline(__always)
+  mutating func note(used: Int) { peakSinceNeeded = max(peakSinceNeeded, used) }
+
+  /// How many cached bytes should go back.
+  mutating func surplus(at now: Int, wait: Int?, used: Int, _ stats: Stats) -> Int {
     if operations != stats.allocations &+ stats.frees {
       (operations, lastActive) = (stats.allocations &+ stats.frees, now)
     }
     guard stats.held > stats.live, let wait else {
-      lastNeeded = now
+      (lastNeeded, peakSinceNeeded) = (now, used)
       return 0
     }
     let idleFor = now - lastActive
-    if idleFor < wait { return excess(at: now, wait: wait, needed: needed, used: used, stats.held) }
+    if idleFor < wait { return excess(at: now, wait: wait, used: used, stats.held) }
     // Queued work and forked children end in their own time, so look again now and then.
     guard idleFor < wait + 500 || stats.inFlight > 0 || idleFor % 1000 < 150 else { return 0 }
-    (lastNeeded, disproof) = (now, (unlimited, 0))
+    (lastNeeded, peakSinceNeeded, disproof) = (now, used, (unlimited, 0))
     return unlimited
   }
 
   /// Tells it how much of the surplus went back.
-  mutating func note(_ released: Int, held: Int) {
+  mutating func noteReleased(_ released: Int, held: Int) {
     if released > 0 && disproof.until > 0 { disproof.held = held + released / 2 }
   }
 
   /// The same for a program that goes on with less than it once needed.
-  private mutating func excess(at now: Int, wait: Int, needed: Int, used: Int, _ held: Int) -> Int {
+  private mutating func excess(at now: Int, wait: Int, used: Int, _ held: Int) -> Int {
     if held >= disproof.held {
       if now < disproof.until { patience = min(patience * 2, 32) }
       disproof = (unlimited, 0)
     }
-    peakSinceNeeded = max(peakSinceNeeded, needed)
     lowSinceNeeded = min(lowSinceNeeded, used)
     let excess = held - (peakSinceNeeded + peakSinceNeeded / 8 + 32.mebibytes)
     if excess > 0 {
@@ -48,7 +50,7 @@ struct IdleWatch {
       guard now - lastNeeded >= wait * max(patience, isLoop ? 20 : 1) else { return 0 }
       disproof.until = now + 20 * wait
     }
-    (lastNeeded, peakSinceNeeded, lowSinceNeeded) = (now, 0, unlimited)
+    (lastNeeded, peakSinceNeeded, lowSinceNeeded) = (now, used, unlimited)
     return max(0, excess)
   }
 }

@@ -7,6 +7,11 @@ struct InFlight: ~Copyable {
   private var quarantine: Quarantine
   /// The bytes in flight on their own streams, as of the latest measurement.
   private var onStreams = 0
+  /// The busy bytes freed since the latest commit was asked for, and in the batch before that.
+  private var batches = (open: 0, latest: 0, openBlocks: 0)
+  /// The bytes in flight that no wait for the queue would free.
+  private var heldUp = 0
+  private var polling = Polling()
   private var captureDepth = 0
   private var poisons = false
   private let device: any Device
@@ -37,12 +42,19 @@ struct InFlight: ~Copyable {
   }
 
   /// Frees a block that stays in flight until `complete`.
-  func postpone(_ block: Ref<Block>, _ ledger: inout Ledger) {
+  mutating func postpone(_ block: Ref<Block>, _ ledger: inout Ledger) {
     block.state = .deferred
     ledger.countInFlight(block.requested)
+    markHeldUp(block)
   }
 
-  mutating func complete(_ bytes: Int, _ ledger: inout Ledger) {
+  mutating func complete(_ block: Ref<Block>, _ ledger: inout Ledger) {
+    if block.isHeldUp { heldUp -= block.requested }
+    block.isHeldUp = false
+    complete(bytes: block.requested, &ledger)
+  }
+
+  mutating func complete(bytes: Int, _ ledger: inout Ledger) {
     ledger.countInFlight(-bytes)
     completions &+= 1
   }
@@ -54,13 +66,13 @@ struct InFlight: ~Copyable {
     waiting.add(block, mayFence: !isCapturing)
   }
 
-  /// Takes a parked block back for its own stream, which may use it even while it is busy.
-  func reuse(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger) -> Bool {
-    if block.state == .parkedBusy {
-      // The CPU would write the poison while queued work still reads the old contents.
-      if poisons { return false }
-      ledger.countInFlight(-block.requested)
-    }
+  /// Takes a busy buffer back for its own stream, whose work runs in order.
+  mutating func reuse(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger)
+    -> Bool
+  {
+    // The CPU would write the poison while queued work still reads the old contents.
+    guard !poisons else { return false }
+    complete(block, &ledger)
     store.unpark(block)
     return true
   }
@@ -78,9 +90,14 @@ struct InFlight: ~Copyable {
   }
 
   @inline(never)
-  private func park(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger) {
+  private mutating func park(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger)
+  {
     let isBusy = buffers?.isBusy(block.address) == true
     if isBusy { ledger.countInFlight(block.requested) } else if poisons { poison(block) }
+    if isBusy {
+      batches.open = min(batches.open + block.requested, unlimited)
+      batches.openBlocks &+= 1
+    }
     store.park(block, isBusy: isBusy)
   }
 
@@ -96,38 +113,73 @@ struct InFlight: ~Copyable {
 
   // MARK: Following the queue
 
-  /// Moves to the cache whatever has left flight. It never waits.
-  mutating func reclaim(_ store: inout BlockStore, _ ledger: inout Ledger) {
+  /// Moves to the cache what has left flight. It never waits. Unless it is `thorough` it takes
+  /// constant time, and may overlook a block for a while.
+  mutating func reclaim(thorough: Bool = false, _ store: inout BlockStore, _ ledger: inout Ledger) {
     guard !isCapturing else { return }
-    for block in waiting.blocks where waiting.poll(block) {
+    let count = store.arenas.reduce(waiting.blocks.count) { $0 + $1.busyInOrder.count }
+    let patience = thorough ? count : polling.patience(among: count)
+    var stillBusy = 0
+    for block in waiting.blocks {
       // A buffer object cannot say which stream holds it, so it waits for them all.
-      if buffers?.isBusy(block.address) == true { continue }
+      guard waiting.poll(block), buffers?.isBusy(block.address) != true else {
+        stillBusy += 1
+        if stillBusy < patience { continue } else { break }
+      }
       waiting.remove(block)
-      complete(block.requested, &ledger)
+      complete(block, &ledger)
       retire(block, &store, &ledger)
     }
     for block in quarantine.takeUnread() { retire(block, &store, &ledger) }
-    for arena in store.arenas { reclaimBuffers(in: arena, &store, &ledger) }
+    for arena in store.arenas {
+      stillBusy = 0
+      for block in arena.busyInOrder {
+        if buffers?.isBusy(block.address) == true {
+          stillBusy += 1
+          if stillBusy < patience { continue } else { break }
+        }
+        store.markIdle(block)
+        complete(block, &ledger)
+        if poisons { poison(block) }
+      }
+    }
     guard let fences else { return }
     for lane in store.lanes where lane.progress.advance(on: lane.stream, of: fences) {
       completions &+= 1
     }
   }
 
-  mutating func reclaimBuffers(
-    in arena: Ref<Arena>, _ store: inout BlockStore, _ ledger: inout Ledger
-  ) {
-    guard let buffers, !isCapturing else { return }
-    for block in arena.busyBuffers where !buffers.isBusy(block.address) {
-      store.markIdle(block)
-      complete(block.requested, &ledger)
-      if poisons { poison(block) }
-    }
+  /// The bytes that waiting for the queue can be expected to free.
+  func queuedBytes(_ ledger: borrowing Ledger) -> Int { ledger.counts.inFlight - heldUp }
+
+  /// The queue is empty, so something else holds whatever is still busy.
+  mutating func noteDrained(_ store: borrowing BlockStore) {
+    batches = (0, 0, 0)
+    for block in waiting.blocks { markHeldUp(block) }
+    for arena in store.arenas { for block in arena.busyInOrder { markHeldUp(block) } }
+  }
+
+  private mutating func markHeldUp(_ block: Ref<Block>) {
+    if !block.isHeldUp { heldUp += block.requested }
+    block.isHeldUp = true
+  }
+
+  /// Waiting for these would leave the GPU with nothing to do.
+  var newestBytes: Int { batches.open + batches.latest }
+
+  /// True, and a new batch begins, if the open one has freed `blocks` and keeps more than `bytes`
+  /// in flight.
+  mutating func endBatch(beyond bytes: Int, blocks: Int, _ ledger: borrowing Ledger) -> Bool {
+    batches.open = min(batches.open, queuedBytes(ledger))
+    guard batches.open > bytes, batches.openBlocks >= blocks else { return false }
+    batches = (0, batches.open, 0)
+    return true
   }
 
   /// Fences made before a wait are sure to have passed after it.
   func prepareToWait(_ store: borrowing BlockStore) {
     guard let fences else { return }
+    for block in waiting.blocks { waiting.fence(block) }
     for lane in store.lanes { lane.progress.endEpoch(on: lane.stream, of: fences) }
   }
 
@@ -197,7 +249,10 @@ struct InFlight: ~Copyable {
   }
 
   func check(_ audit: inout Audit, _ store: borrowing BlockStore) {
-    let states = store.allBlocks.map(\.state)
+    audit.expect(
+      heldUp == store.allBlocks.reduce(0) { $0 + ($1.isHeldUp ? $1.requested : 0) },
+      "what is held up adds up")
+    let states = Array(store.allBlocks).map(\.state)
     audit.expect(
       waiting.blocks.count == states.count { $0 == .waiting }, "each waiting block is listed once")
     audit.expect(

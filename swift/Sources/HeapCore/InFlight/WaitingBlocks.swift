@@ -52,7 +52,7 @@ struct WaitingBlocks: ~Copyable {
     }
   }
 
-  private func fence(_ block: Ref<Block>) {
+  func fence(_ block: Ref<Block>) {
     for use in Self.uses(of: block) where use.fence == nil {
       use.fence = try? fences?.makeFence(on: use.stream)
     }

@@ -7,6 +7,20 @@ struct Ledger: ~Copyable {
     var allocations = 0
     var frees = 0
     var allocatedBytes = 0
+
+    @inline(__always)
+    mutating func countAllocation(of bytes: Int) {
+      live &+= bytes
+      if live > peakLive { peakLive = live }
+      allocations &+= 1
+      allocatedBytes &+= bytes
+    }
+
+    @inline(__always)
+    mutating func countFree(of bytes: Int) {
+      live &-= bytes
+      frees &+= 1
+    }
   }
 
   /// `inFlight` here leaves out what is in flight only on its own stream, and the quarantine.
@@ -44,6 +58,8 @@ struct Ledger: ~Copyable {
   }
 
   var isOverALimit: Bool { counts.resident > counts.limit || counts.held > hardLimit }
+
+  var isAtALimit: Bool { isOverALimit || counts.exceedingSystemRAM }
 
   /// True the first time.
   mutating func beginExceeding() -> Bool {
@@ -104,6 +120,7 @@ struct Ledger: ~Copyable {
   mutating func countHeapMade() { counts.heapsMade += 1 }
   mutating func countHeapReleased() { counts.heapsReleased += 1 }
   mutating func countBufferMade() { counts.buffersMade += 1 }
+  mutating func countWait() { counts.waits += 1 }
   mutating func countOutOfMemory() { counts.outOfMemoryErrors += 1 }
 
   mutating func countPurge(of bytes: Int) {
@@ -112,6 +129,7 @@ struct Ledger: ~Copyable {
   }
 
   mutating func countFlush(inFlight: Int) {
+    counts.waits += 1
     counts.flushes += 1
     record(.flush, bytes: inFlight)
   }

@@ -14,6 +14,8 @@ public struct Stats: Sendable {
   public var frees = 0
   public var allocatedBytes = 0
   public var purges = 0
+  /// Every wait for the queue, and those among them that emptied it.
+  public var waits = 0
   public var flushes = 0
   public var outOfMemoryErrors = 0
   public var deviceCalls = 0

@@ -2,24 +2,19 @@ import CSystem
 
 /// The slabs of one thread, or of a few when there are many. All of it is under `lock`.
 struct Shard {
-  /// The slot that was handed out last. A temporary is mostly freed before the next is made, and
-  /// then the slot goes back and forth here, while its slab goes on counting it as live.
-  struct Latest {
-    var slab: Ref<Slab>?
-    var slot = 0
-    var sizeClass = 0
-    /// 0 once it is freed.
-    var requested = 0
-  }
-
   /// Past this many bytes of empty slabs, they go back to the allocator.
   static var emptyBudget: Int { 2.mebibytes }
 
-  /// Before each shard lie its lock and `latestAddress`. Those are atomic, and so cannot be part
-  /// of a struct that Swift changes with exclusive access.
+  /// Before each shard lies its lock. That is atomic, and so cannot be part of a struct that Swift
+  /// changes with exclusive access.
   static var headerSize: Int { 64 }
 
-  var latest = Latest()
+  /// The latest small block, and where it is from.
+  var slot = Latest()
+  var slotOrigin: (slab: Ref<Slab>, index: Int)?
+  /// The latest large block, which is on loan from the store.
+  var loan = Latest()
+  var loanOrigin: Ref<Block>?
   /// Set while every request must pass through the allocator's lock.
   var isBypassed = false
   /// Counts that the ledger has yet to take over.
@@ -33,13 +28,9 @@ struct Shard {
 }
 
 extension Ref<Shard> {
-  var lock: BiasedLock { BiasedLock(words: header + 1) }
-
-  /// Of the latest slot, or 0. A free first looks at it without the lock.
-  var latestAddress: UnsafeMutablePointer<Address> { header }
-
-  private var header: UnsafeMutablePointer<UInt> {
-    (UnsafeMutableRawPointer(pointer) - Shard.headerSize).assumingMemoryBound(to: UInt.self)
+  var lock: BiasedLock {
+    let header = UnsafeMutableRawPointer(pointer) - Shard.headerSize
+    return BiasedLock(words: header.assumingMemoryBound(to: UInt.self))
   }
 
   /// Whether it should hand over its counts and its empty slabs.
@@ -47,46 +38,58 @@ extension Ref<Shard> {
     self.emptyBytes > Shard.emptyBudget || self.tally.live < -Shard.emptyBudget
   }
 
-  /// 0 when no slab has room.
+  /// 0 unless one of the latest blocks serves.
   @inline(__always)
-  func take(_ size: Int) -> Address {
-    let sizeClass = SizeClass(fitting: size).index
-    let isReady = self.latest.requested == 0 && self.latest.sizeClass == sizeClass
-    guard (isReady && self.latest.slab != nil) || takeSlot(of: sizeClass) else { return 0 }
-    self.latest.requested = size
-    self.tally.live &+= size
-    self.tally.peakLive = max(self.tally.peakLive, self.tally.live)
-    self.tally.allocations &+= 1
-    self.tally.allocatedBytes &+= size
-    return latestAddress.pointee
+  func takeLatest(_ size: UInt) -> Address {
+    if size > SizeClass.largest { return pointer.pointee.loan.take(size, &pointer.pointee.tally) }
+    return pointer.pointee.slot.take(size, &pointer.pointee.tally)
   }
 
-  /// Brings the latest slot's slab up to date. It comes before any other use of that slot.
   @inline(__always)
-  func forgetLatest() {
-    guard let slab = self.latest.slab else { return }
-    if self.latest.requested == 0 {
-      putBack(self.latest.slot, in: slab)
-    } else {
-      slab.slots[self.latest.slot] = UInt32(truncatingIfNeeded: self.latest.requested)
-    }
-    self.latest.slab = nil
-    sys_store(latestAddress, 0)
+  func freeLatest(_ address: Address) -> Bool {
+    pointer.pointee.slot.free(address, &pointer.pointee.tally)
+      || pointer.pointee.loan.free(address, &pointer.pointee.tally)
   }
 
-  /// Makes a free slot the latest.
-  @inline(never)
-  private func takeSlot(of sizeClass: Int) -> Bool {
-    forgetLatest()
-    guard let slab = self.open[sizeClass].first else { return false }
+  /// Takes a free slot, which becomes the latest. 0 when no slab has room.
+  @inline(__always)
+  func takeSlot(for size: Int) -> Address {
+    forgetLatestSlot()
+    let sizeClass = SizeClass(fitting: size)
+    guard let slab = self.open[sizeClass.index].first else { return 0 }
     let slot = Int(slab.firstFree)
     slab.firstFree = slab.slots[slot] & ~Slab.freeFlag
     if slab.usedCount == 0 { self.emptyBytes &-= slab.size }
     slab.usedCount &+= 1
-    if slab.isFull { self.open[sizeClass].remove(slab) }
-    self.latest = Shard.Latest(slab: slab, slot: slot, sizeClass: sizeClass)
-    sys_store(latestAddress, slab.base &+ UInt(truncatingIfNeeded: slot) &* slab.slotSize)
-    return true
+    if slab.isFull { self.open[sizeClass.index].remove(slab) }
+    let address = slab.base &+ UInt(truncatingIfNeeded: slot) &* slab.slotSize
+    self.slot = Latest(at: address, serving: sizeClass.sizes, requested: size)
+    self.slotOrigin = (slab, slot)
+    self.tally.countAllocation(of: size)
+    return address
+  }
+
+  /// Brings the latest slot's slab up to date. It comes before any other use of that slot.
+  @inline(__always)
+  func forgetLatestSlot() {
+    guard let (slab, index) = self.slotOrigin else { return }
+    if self.slot.requested == 0 {
+      putBack(index, in: slab)
+    } else {
+      slab.slots[index] = UInt32(truncatingIfNeeded: self.slot.requested)
+    }
+    (self.slot, self.slotOrigin) = (Latest(), nil)
+  }
+
+  /// Leaves the block that was on loan live or free in the store, whichever it is.
+  @inline(__always)
+  func returnLoan(to store: inout BlockStore) {
+    guard let block = self.loanOrigin else { return }
+    (block.requested, block.borrower) = (self.loan.requested, nil)
+    (self.loan, self.loanOrigin) = (Latest(), nil)
+    guard block.requested == 0 else { return }
+    store.unregister(block)
+    store.release(block)
   }
 
   @inline(__always)
@@ -94,12 +97,6 @@ extension Ref<Shard> {
     guard self.tally.allocations | self.tally.frees != 0 else { return }
     ledger.add(self.tally)
     self.tally = Ledger.Tally()
-  }
-
-  @inline(__always)
-  func countFree(of size: Int) {
-    self.tally.live &-= size
-    self.tally.frees &+= 1
   }
 
   @inline(__always)
@@ -131,7 +128,7 @@ extension Ref<Shard> {
 
   /// Dissolves the empty slabs, and hands each one's block to `release`.
   func removeEmptySlabs(from map: SlabMap, release: (Ref<Block>) -> Void) {
-    forgetLatest()
+    forgetLatestSlot()
     while let slab = self.emptied {
       self.emptied = slab.nextEmptied
       slab.wasEmptied = false

@@ -11,10 +11,14 @@ struct SizeClass {
     index = (shift &- 6) &<< 4 &+ (size &- 1) &>> shift
   }
 
-  var slotSize: Int {
-    let shift = max(index >> 4 + 5, 6)
-    return (index - (shift - 6) << 4 + 1) << shift
+  @inline(__always)
+  var sizes: ClosedRange<Int> {
+    let shift = max(index &>> 4 &+ 5, 6)
+    let below = (index &- (shift &- 6) &<< 4) &<< shift
+    return ClosedRange(uncheckedBounds: (below &+ 1, below &+ 1 &<< shift))
   }
+
+  var slotSize: Int { sizes.upperBound }
 
   /// Small enough that a slab for every class costs little.
   var slabSize: Int { (max(32.kibibytes / slotSize, 1) * slotSize).roundedUp(to: SlabMap.granule) }

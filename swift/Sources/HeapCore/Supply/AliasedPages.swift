@@ -18,7 +18,8 @@ struct AliasedPages {
     for block in free.blocks(atLeast: size).prefix(Pages.candidates) {
       if let offset = clearOffset(in: block, growth, store) { return (block, offset) }
     }
-    return nil
+    guard let largest = free.largest else { return nil }
+    return clearOffset(in: largest, growth, store).map { (largest, $0) }
   }
 
   /// Fills the gaps under a new block with the idle pages that are still mapped there.

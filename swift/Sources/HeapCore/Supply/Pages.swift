@@ -103,7 +103,7 @@ struct Pages {
     let (heap, stream) = (block.heap, growth.request.stream)
     let span = heap.pageSpan(under: block.bytes)
     let missing = span.count - heap.heldBytes(in: span)
-    let allowed = budget.allowance(wanted: missing, for: growth.request, store, ledger)
+    let allowed = budget.allowance(growth.backing, store, ledger)
     var toMove = growth.isCapturing ? 0 : missing - min(room, allowed)
     toMove = toMove.roundedUp(to: growth.arena.pageSize)
     let idle = store.idleBytes(growth.backing, upTo: toMove, orBusyOn: stream)
@@ -114,7 +114,7 @@ struct Pages {
       donor.bytes = donor.bytes.suffix(toMove)
       toMove -= donor.bytes.count
       let moved = try transfer(donor, to: block, &store, &ledger)
-      budget.payForMoving(moved, under: growth.request, store, ledger)
+      budget.payForMoving(moved, under: growth.request, ledger)
     }
     let grown = ledger.counts.held - heldBefore
     guard grown + span.count - heap.heldBytes(in: span) <= room else { return false }

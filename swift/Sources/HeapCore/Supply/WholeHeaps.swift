@@ -22,11 +22,11 @@ struct WholeHeaps {
     let isUnderPressure = heldBefore + smallest > ledger.lowWatermark || growth.backing == .spill
     if policy.purgesBeforeGrowing || isUnderPressure {
       for arena in store.arenas { dissolveIdleBuffers(in: arena, &store) }
-      if isUnderPressure || !budget.mayAddHeap(of: smallest, for: request, store, ledger),
+      if isUnderPressure || !budget.affordsEmptyHeaps(beside: smallest, store, ledger),
         !growth.isCapturing, source.releaseEmptyHeaps(growth.backing, &store, &ledger) > 0
       {
         ledger.countPurge(of: heldBefore - ledger.counts.held)
-        budget.forget(used: store.used)
+        budget.payForReleasingHeaps(of: heldBefore - ledger.counts.held, ledger)
       }
     }
     let room = ledger.room(for: growth.backing, within: growth.ceiling)
@@ -61,7 +61,7 @@ struct WholeHeaps {
   }
 
   func dissolveIdleBuffers(in arena: Ref<Arena>, _ store: inout BlockStore) {
-    for block in arena.parked.blocks() where block.state == .parked {
+    for block in arena.idle.blocks() {
       store.unpark(block)
       buffers?.releaseBuffer(block.address)
       store.release(block)

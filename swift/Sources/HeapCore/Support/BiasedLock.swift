@@ -20,15 +20,21 @@ struct BiasedLock {
   var isOwn: Bool { sys_load(owner) == sys_thread_identity() }
 
   @inline(__always)
-  func lock() {
-    if isOwn {
-      sys_store(isInside, 1)
-      sys_keep_program_order()
-      if sys_load(isBiased) != 0 { return }
-      sys_store(isInside, 0)
-    }
-    lockByExchange()
+  func lock() { if !enterByBias() { lockByExchange() } }
+
+  /// Takes the lock only if that needs no atomic operation. `leaveByBias` undoes it.
+  @inline(__always)
+  func enterByBias() -> Bool {
+    guard isOwn else { return false }
+    sys_store(isInside, 1)
+    sys_keep_program_order()
+    if sys_load(isBiased) != 0 { return true }
+    leaveByBias()
+    return false
   }
+
+  @inline(__always)
+  func leaveByBias() { sys_store(isInside, 0) }
 
   @inline(__always)
   func unlock() {

@@ -3,7 +3,7 @@ import Testing
 @testable import HeapCore
 
 /// A program whose pages would never stop moving.
-struct ChurnTests {
+struct RemappingTests {
   private let page = DeviceTraits.cudaPageSize
 
   /// Regrows tensors by a token at a time. Returns the share of the bytes that needed a page.
@@ -23,7 +23,7 @@ struct ChurnTests {
     return Double(committed) / Double(rig.stats.allocatedBytes - before.allocatedBytes)
   }
 
-  @Test func aGPUHoldsMoreRatherThanRemapForEver() throws {
+  @Test func aGPUDoesNotRemapForEver() throws {
     let rig = try Rig(.cuda)
     #expect(try generate(on: rig) < 0.1)
     #expect(rig.stats.peakHeld <= rig.stats.peakLive / 5 * 7)
@@ -39,6 +39,7 @@ struct ChurnTests {
     let rig = try Rig(.cuda)
     try generate(on: rig, tensors: 1)
     let held = rig.stats.held
+    try rig.change { ($0.memoryLimit, $0.permitExceedingSystemRAM) = (held + page, false) }
     try rig.cache(32 * page)
     let giant = try rig.allocate(17 * page)
     #expect(rig.heap.store[giant]?.after?.state == .headroom)
@@ -57,17 +58,6 @@ struct ChurnTests {
     let held = rig.stats.held
     try rig.cache(600.mebibytes)
     #expect(rig.stats.held == held)
-  }
-
-  @Test func onlyASteadyRiseCountsAsGrowth() {
-    var (random, varying, rising) = (Seeded(state: 0), Churn(), Churn())
-    for step in 0..<2000 {
-      varying.note(remapped: 1, underGiant: (64 + random.below(448)).mebibytes, atClock: 0)
-      if step < 18 {
-        rising.note(remapped: 1, underGiant: (100 + step).mebibytes << (step % 2), atClock: 0)
-      }
-    }
-    #expect(rising.hasGrowingGiant && !varying.hasGrowingGiant)
   }
 
   @Test func theHostStaysLeanAsItsMovesAreCheap() throws {
@@ -91,17 +81,5 @@ struct ChurnTests {
     try rig.free(first)
     try rig.allocate(96.mebibytes)
     #expect(rig.stats.held == 160.mebibytes)
-  }
-
-  @Test func workWearsTheBacklogDown() {
-    var churn = Churn()
-    churn.note(remapped: 100, atClock: 0)
-    #expect(churn.slack(over: 100, atClock: 0) == 0)
-    churn.note(remapped: 80, atClock: 0)
-    #expect(churn.slack(over: 100, atClock: 0) == 20)
-    #expect(churn.slack(over: 100, atClock: 40 * 512) == 10)
-    #expect(churn.slack(over: 100, atClock: 1000 * 512) == 0)
-    churn.note(remapped: 1000, atClock: 0)
-    #expect(churn.slack(over: 100, atClock: 0) == 50)
   }
 }
