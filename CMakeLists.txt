@@ -4,8 +4,8 @@ include(cmake/RequireCompilers.cmake)
 include(cmake/MacTarget.cmake)
 project(metalheap LANGUAGES CXX Swift)
 
-if(CMAKE_Swift_COMPILER_VERSION VERSION_LESS 6.3)
-  message(FATAL_ERROR "metalheap needs Swift 6.3 or later, and found "
+if(CMAKE_Swift_COMPILER_VERSION VERSION_LESS 6.0)
+  message(FATAL_ERROR "metalheap needs Swift 6.0 or later, and found "
                       "${CMAKE_Swift_COMPILER_VERSION}. See https://www.swift.org/install.")
 endif()
 

@@ -2,7 +2,7 @@
 
 find_program(swift_compiler swiftc)
 if(NOT swift_compiler AND NOT CMAKE_Swift_COMPILER AND NOT DEFINED ENV{SWIFTC})
-  message(FATAL_ERROR "Building metalheap needs Swift 6.3 or later, and there is no swiftc on the "
+  message(FATAL_ERROR "Building metalheap needs Swift 6.0 or later, and there is no swiftc on the "
                       "PATH. Install it from https://www.swift.org/install, or use a wheel.")
 endif()
 

@@ -11,12 +11,16 @@ function(configure_swift_target target module)
   target_include_directories(${target} PUBLIC "${swift_sources}/CSystem"
                                               "${swift_sources}/CMetalheap")
   target_link_libraries(${target} PUBLIC ${ARGN})
-  # The allocator's lock already gives exclusive access. Inlining across modules keeps the small
-  # block path inside the exported functions.
+  # Inlining across modules keeps the small block path inside the exported functions.
   target_compile_options(
-    ${target} PRIVATE -enforce-exclusivity=unchecked -cross-module-optimization
+    ${target} PRIVATE -cross-module-optimization
                       "SHELL:-Xfrontend -disable-implicit-concurrency-module-import"
                       "SHELL:-Xfrontend -disable-implicit-string-processing-module-import")
+  # The allocator's lock already gives exclusive access. But without the checks, Swift 6.0 runs the
+  # deinit of a class's noncopyable property each time that the property is changed.
+  if(CMAKE_Swift_COMPILER_VERSION VERSION_GREATER_EQUAL 6.3)
+    target_compile_options(${target} PRIVATE -enforce-exclusivity=unchecked)
+  endif()
   if(NOT APPLE)
     target_compile_options(${target} PRIVATE -static-stdlib)
   endif()

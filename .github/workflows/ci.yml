@@ -37,6 +37,15 @@ jobs:
           name: linux
           path: wheelhouse/
 
+  oldest-swift:
+    name: Linux, Swift 6.0
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - run: sudo apt-get update && sudo apt-get install --yes debian-archive-keyring debootstrap
+      - run: sudo tools/check-oldest-swift
+
   macos:
     name: macOS, torch ${{ matrix.torch }}
     runs-on: macos-26
@@ -56,10 +65,6 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - name: Choose the newest Xcode, for Swift 6.3
-        run: |
-          newest=$(printf '%s\n' /Applications/Xcode_*.app | grep -vi beta | sort -V | tail -n 1)
-          echo "DEVELOPER_DIR=$newest/Contents/Developer" >> "$GITHUB_ENV"
       - run: make build TORCH='torch==${{ matrix.torch }}'
       - name: Compile the adapters, even if this runner's GPU is not usable
         run: .venv/bin/metalheap build-adapter

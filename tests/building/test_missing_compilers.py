@@ -12,7 +12,7 @@ from support import ROOT
 @pytest.mark.parametrize(
     ("present", "variables", "message"),
     [
-        (["c++"], {}, "needs Swift 6.3 or later"),
+        (["c++"], {}, "needs Swift 6.0 or later"),
         (["swiftc"], {}, "needs a C++20 compiler"),
         (["swiftc", "clang++"], {"CXX": "g++ -pthread"}, "found no g++. Install"),
         (["swiftc", "g++"], {"CXX": "g++ -pthread"}, None),

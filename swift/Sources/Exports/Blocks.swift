@@ -3,7 +3,11 @@
 import CMetalheap
 import HeapCore
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_allocate")
+#endif
 public func mh_allocate(
   _ allocator: OpaquePointer!, _ size: Int, _ stream: mh_stream, _ pool: mh_pool,
   _ address: UnsafeMutablePointer<UnsafeMutableRawPointer?>!
@@ -27,7 +31,11 @@ private func allocate(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_allocate_at")
+#endif
 public func mh_allocate_at(
   _ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!, _ size: Int,
   _ stream: mh_stream, _ pool: mh_pool
@@ -38,7 +46,11 @@ public func mh_allocate_at(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_free")
+#endif
 public func mh_free(_ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!) -> mh_status {
   let block = Address(bitPattern: address)
   let isFreed = borrow(allocator) { $0.freeLatest(block) }
@@ -52,7 +64,11 @@ private func release(_ allocator: OpaquePointer?, _ block: Address) -> mh_status
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_free_later")
+#endif
 public func mh_free_later(_ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!)
   -> mh_status
 {
@@ -62,7 +78,11 @@ public func mh_free_later(_ allocator: OpaquePointer!, _ address: UnsafeMutableR
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_complete")
+#endif
 public func mh_complete(_ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!)
   -> mh_status
 {
@@ -71,7 +91,11 @@ public func mh_complete(_ allocator: OpaquePointer!, _ address: UnsafeMutableRaw
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_record_stream")
+#endif
 public func mh_record_stream(
   _ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!, _ stream: mh_stream
 ) -> mh_status {
@@ -80,12 +104,20 @@ public func mh_record_stream(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_allow_peer")
+#endif
 public func mh_allow_peer(_ allocator: OpaquePointer!, _ ordinal: Int32) -> mh_status {
   call(allocator) { heap throws(AllocatorError) in try heap.allowAccess(from: Int(ordinal)) }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_get_block")
+#endif
 public func mh_get_block(
   _ allocator: OpaquePointer!, _ address: UnsafeRawPointer!,
   _ block: UnsafeMutablePointer<mh_block>!

@@ -105,7 +105,11 @@ let messageKey: pthread_key_t = {
   return key
 }()
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_last_error")
+#endif
 public func mh_last_error() -> UnsafePointer<CChar>! {
   let none: StaticString = ""
   let message =

@@ -3,7 +3,11 @@
 import CMetalheap
 import HeapCore
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_get_stats")
+#endif
 public func mh_get_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePointer<mh_stats>!)
   -> mh_status
 {
@@ -13,7 +17,11 @@ public func mh_get_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePoin
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_peek_stats")
+#endif
 public func mh_peek_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePointer<mh_stats>!)
   -> mh_status
 {
@@ -22,12 +30,20 @@ public func mh_peek_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePoi
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_reset_peak_stats")
+#endif
 public func mh_reset_peak_stats(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .proceed) { $0.resetPeakStats() }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_walk")
+#endif
 public func mh_walk(
   _ allocator: OpaquePointer!,
   _ visit: (@convention(c) (UnsafeMutableRawPointer?, UnsafePointer<mh_range>?) -> Void)!,
@@ -39,23 +55,39 @@ public func mh_walk(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_validate")
+#endif
 public func mh_validate(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in try heap.validate() }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_start_recording")
+#endif
 public func mh_start_recording(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in try heap.startRecording()
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_stop_recording")
+#endif
 public func mh_stop_recording(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .proceed) { $0.stopRecording() }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_read_events")
+#endif
 public func mh_read_events(
   _ allocator: OpaquePointer!, _ events: UnsafeMutablePointer<mh_event>!, _ capacity: Int,
   _ count: UnsafeMutablePointer<Int>!

@@ -4,7 +4,11 @@ import CMetalheap
 import CSystem
 import HeapCore
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_create")
+#endif
 public func mh_create(
   _ device: UnsafePointer<mh_device>!, _ settings: UnsafePointer<mh_settings>!,
   _ allocator: UnsafeMutablePointer<OpaquePointer?>!
@@ -24,20 +28,32 @@ public func mh_create(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_destroy")
+#endif
 public func mh_destroy(_ allocator: OpaquePointer!) {
   guard let allocator else { return }
   Unmanaged<Allocator>.fromOpaque(UnsafeRawPointer(allocator)).release()
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_configure")
+#endif
 public func mh_configure(_ allocator: OpaquePointer!, _ settings: UnsafePointer<mh_settings>!)
   -> mh_status
 {
   mh_change_settings(allocator, settings, UInt32(MH_SETTING_ALL))
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_change_settings")
+#endif
 public func mh_change_settings(
   _ allocator: OpaquePointer!, _ settings: UnsafePointer<mh_settings>!, _ fields: UInt32
 ) -> mh_status {
@@ -50,7 +66,11 @@ public func mh_change_settings(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_get_settings")
+#endif
 public func mh_get_settings(
   _ allocator: OpaquePointer!, _ settings: UnsafeMutablePointer<mh_settings>!
 ) -> mh_status {

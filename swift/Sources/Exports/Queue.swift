@@ -4,17 +4,29 @@ import CMetalheap
 import HeapCore
 import VirtualDevice
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_empty_cache")
+#endif
 public func mh_empty_cache(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .skip) { $0.emptyCache() }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_flush")
+#endif
 public func mh_flush(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in try heap.flush() }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_set_flush_callback")
+#endif
 public func mh_set_flush_callback(
   _ allocator: OpaquePointer!, _ callback: mh_flush_callback!, _ context: UnsafeMutableRawPointer!
 ) -> mh_status {
@@ -30,7 +42,11 @@ public func mh_set_flush_callback(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_set_wait_callback")
+#endif
 public func mh_set_wait_callback(
   _ allocator: OpaquePointer!, _ callback: mh_wait_callback!, _ context: UnsafeMutableRawPointer!
 ) -> mh_status {
@@ -47,7 +63,11 @@ public func mh_set_wait_callback(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_take_commit_request")
+#endif
 public func mh_take_commit_request(
   _ allocator: OpaquePointer!, _ wanted: UnsafeMutablePointer<Int32>!
 ) -> mh_status {
@@ -56,24 +76,40 @@ public func mh_take_commit_request(
   return call(allocator, whenOrphaned: .skip) { wanted.pointee = $0.takeCommitRequest() ? 1 : 0 }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_begin_capture")
+#endif
 public func mh_begin_capture(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .skip) { $0.beginCapture() }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_end_capture")
+#endif
 public func mh_end_capture(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in try heap.endCapture() }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_release_pool")
+#endif
 public func mh_release_pool(_ allocator: OpaquePointer!, _ pool: mh_pool) -> mh_status {
   call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in
     try heap.releasePool(pool)
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_virtual_submit")
+#endif
 public func mh_virtual_submit(
   _ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!, _ stream: mh_stream
 ) -> mh_status {
@@ -87,7 +123,11 @@ public func mh_virtual_submit(
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_virtual_finish")
+#endif
 public func mh_virtual_finish(_ allocator: OpaquePointer!, _ remaining: Int) -> mh_status {
   call(allocator) { heap throws(AllocatorError) in
     let queue = try virtualDevice(of: heap).queue
@@ -96,7 +136,11 @@ public func mh_virtual_finish(_ allocator: OpaquePointer!, _ remaining: Int) -> 
   }
 }
 
-@c @implementation
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_virtual_use_command_buffers")
+#endif
 public func mh_virtual_use_command_buffers(_ allocator: OpaquePointer!, _ operations: Int)
   -> mh_status
 {
