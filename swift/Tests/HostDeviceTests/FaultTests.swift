@@ -109,7 +109,9 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
 
   @Test func aDefaultFolderThatCannotBeMadeIsNamed() {
     let system = System { $0 == .statfs ? ENOENT : $0 == .mkdir ? EACCES : nil }
-    let error = #expect(throws: DeviceError.self) { try SpillFolder(nil, system: system).room() }
-    #expect(error?.cause.contains("/metalheap cannot be used (mkdir: Permission denied)") == true)
+    let words = "/metalheap cannot be used (mkdir: Permission denied)"
+    #expect { try SpillFolder(nil, system: system).room() } throws: {
+      ($0 as? DeviceError)?.cause.contains(words) == true
+    }
   }
 }
