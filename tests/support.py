@@ -59,7 +59,8 @@ def run_pytest(*arguments, at_least, env=None):
         result = subprocess.run(
             [sys.executable, "-m", "pytest", *options, *map(str, arguments)],
             cwd=ROOT,
-            env={**os.environ, **(env or {})},
+            # The outer run's options could select the very test that starts this one.
+            env={**os.environ, "PYTEST_ADDOPTS": "", **(env or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

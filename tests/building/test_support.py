@@ -11,7 +11,8 @@ import support
     ("body", "complaint"),
     [("pass", "only 2 of 3 ran"), ("pytest.skip()", "1 skipped"), ("assert False", "exit 1")],
 )
-def test_a_nested_run_counts_its_tests(tmp_path, body, complaint):
+def test_a_nested_run_counts_its_tests(tmp_path, monkeypatch, body, complaint):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k test_one")
     file = tmp_path / "test_nested.py"
     file.write_text(f"import pytest\ndef test_one(): pass\ndef test_two(): {body}\n")
     with pytest.raises(AssertionError, match=complaint):
