@@ -7,7 +7,7 @@ struct Shard {
 
   /// Before each shard lies its lock. That is atomic, and so cannot be part of a struct that Swift
   /// changes with exclusive access.
-  static var headerSize: Int { 64 }
+  static var headerSize: Int { BiasedLock.size }
 
   /// The latest small block, and where it is from.
   var slot = Latest()

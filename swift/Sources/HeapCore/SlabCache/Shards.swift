@@ -12,6 +12,8 @@ struct Shards {
   }
 
   private static var count: Int { 64 }
+  /// How far from its home a thread looks for a shard.
+  private static var reach: Int { 6 }
   /// Keeps shards on cache lines of their own.
   private static var stride: Int {
     (Shard.headerSize + MemoryLayout<Shard>.size).roundedUp(to: 128)
@@ -48,8 +50,7 @@ struct Shards {
   /// The shortest path, which makes no call. 0 sends the request to `allocate`.
   @inline(__always)
   func takeLatest(_ size: UInt) -> Address {
-    let shard = Self.shard(Self.home, in: storage)
-    guard isInUse, shard.lock.enterByBias() else { return 0 }
+    guard isInUse, let shard = adopted, shard.lock.enterByBias() else { return 0 }
     defer { shard.lock.leaveByBias() }
     return shard.takeLatest(size)
   }
@@ -57,8 +58,7 @@ struct Shards {
   /// The same for a free. False sends it to `free`.
   @inline(__always)
   func freeLatest(_ address: Address) -> Bool {
-    let shard = Self.shard(Self.home, in: storage)
-    guard isInUse, shard.lock.enterByBias() else { return false }
+    guard isInUse, let shard = adopted, shard.lock.enterByBias() else { return false }
     defer { shard.lock.leaveByBias() }
     return shard.freeLatest(address)
   }
@@ -99,9 +99,19 @@ struct Shards {
 
   /// The calling thread's.
   @inline(__always)
-  var own: Ref<Shard> {
-    let shard = Self.shard(Self.home, in: storage)
-    return shard.lock.isOwn ? shard : search(from: Self.home)
+  var own: Ref<Shard> { adopted ?? adopt() }
+
+  @inline(__always)
+  private var adopted: Ref<Shard>? {
+    let home = Self.home
+    if nearby(home).lock.isOwn { return nearby(home) }
+    for step in 1..<Self.reach where nearby(home &+ step).lock.isOwn { return nearby(home &+ step) }
+    return nil
+  }
+
+  @inline(__always)
+  private func nearby(_ index: Int) -> Ref<Shard> {
+    Self.shard(index & (Self.count &- 1), in: storage)
   }
 
   /// Where the calling thread's shard is, unless another thread came first.
@@ -116,14 +126,14 @@ struct Shards {
     return Ref(pointer: record.assumingMemoryBound(to: Shard.self))
   }
 
-  /// Finds or adopts a shard near `home`, and shares that one if all are taken.
+  /// Adopts a shard near home, and shares that one if all are taken.
   @inline(never)
-  private func search(from home: Int) -> Ref<Shard> {
-    for step in 0..<6 {
-      let candidate = Self.shard((home &+ step) & (Self.count &- 1), in: storage)
-      if candidate.lock.adopt() { return candidate }
+  private func adopt() -> Ref<Shard> {
+    let home = Self.home
+    for step in 0..<Self.reach where nearby(home &+ step).lock.adopt() {
+      return nearby(home &+ step)
     }
-    return Self.shard(home, in: storage)
+    return nearby(home)
   }
 
   /// The slab and slot at `address`, with its shard's lock held if it is found.

@@ -10,13 +10,17 @@ struct BiasedLock {
   /// Where the kernel cannot fence other threads, as on macOS, this stays an ordinary spin lock.
   static let canBias = sys_prepare_to_fence_threads()
 
-  /// Five of them, all zero at first.
+  /// Other threads read the owner as they look for a lock of their own, so it keeps a pair of cache
+  /// lines away from the words that change.
+  static var size: Int { 192 }
+
+  /// `size` bytes, all zero at first.
   let words: UnsafeMutablePointer<UInt>
-  private var isLocked: UnsafeMutablePointer<UInt> { words }
-  private var owner: UnsafeMutablePointer<UInt> { words + 1 }
-  private var isBiased: UnsafeMutablePointer<UInt> { words + 2 }
-  private var isInside: UnsafeMutablePointer<UInt> { words + 3 }
-  private var streak: UnsafeMutablePointer<UInt> { words + 4 }
+  private var owner: UnsafeMutablePointer<UInt> { words }
+  private var isLocked: UnsafeMutablePointer<UInt> { words + 16 }
+  private var isBiased: UnsafeMutablePointer<UInt> { words + 17 }
+  private var isInside: UnsafeMutablePointer<UInt> { words + 18 }
+  private var streak: UnsafeMutablePointer<UInt> { words + 19 }
   var isOwn: Bool { sys_load(owner) == sys_thread_identity() }
 
   @inline(__always)
@@ -49,7 +53,7 @@ struct BiasedLock {
   }
 
   /// Unlocks in a forked child. A thread that is gone may have been halfway to taking the bias.
-  func reset() { words.update(repeating: 0, count: 5) }
+  func reset() { words.update(repeating: 0, count: Self.size / 8) }
 
   /// Makes the calling thread the owner for good, if there is none. True if it is the owner.
   func adopt() -> Bool {
