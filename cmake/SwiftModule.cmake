@@ -57,7 +57,8 @@ function(swift_library target module)
     target_link_libraries(${target} PRIVATE ${target}_reserve)
     set_target_properties(${target} PROPERTIES LINKER_LANGUAGE Swift)
     foreach(function malloc calloc realloc posix_memalign free malloc_usable_size
-                     _Znwm _ZnwmSt11align_val_t _ZdlPvm _ZdlPvmSt11align_val_t)
+                     _Znwm _ZnwmSt11align_val_t _ZdlPvm _ZdlPvmSt11align_val_t
+                     _ZdlPv _ZdlPvSt11align_val_t)
       target_link_options(${target} PRIVATE "SHELL:-Xlinker --wrap=${function}")
     endforeach()
   endif()

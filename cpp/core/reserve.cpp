@@ -145,4 +145,16 @@ void __wrap__ZdlPvmSt11align_val_t(void* address, size_t size, std::align_val_t 
                     : __real__ZdlPvmSt11align_val_t(address, size, alignment);
 }
 
+// Swift 6.0's runtime gives no size.
+void __real__ZdlPv(void* address);
+void __real__ZdlPvSt11align_val_t(void* address, std::align_val_t alignment);
+
+void __wrap__ZdlPv(void* address) {
+  piece_of(address) ? __wrap_free(address) : __real__ZdlPv(address);
+}
+
+void __wrap__ZdlPvSt11align_val_t(void* address, std::align_val_t alignment) {
+  piece_of(address) ? __wrap_free(address) : __real__ZdlPvSt11align_val_t(address, alignment);
+}
+
 }  // extern "C"
