@@ -31,7 +31,8 @@ static void use(mh_allocator* heap, int has_memory) {
       EXPECT(mh_allocate(heap, size_of(i), i % 3, 0, (void**)&blocks[i]) == MH_OK);
       EXPECT(mh_record_stream(heap, blocks[i], 7) == MH_OK);
       if (has_memory) blocks[i][size_of(i) - 1] = (unsigned char)i;
-      exhaust_malloc();
+      /* It fails for hundreds of sizes, which is too slow to repeat for every block. */
+      if (i % 25 == 24) exhaust_malloc();
     }
     for (int i = 0; i < BLOCKS; i++) {
       if (has_memory) EXPECT(blocks[i][size_of(i) - 1] == (unsigned char)i);
