@@ -107,7 +107,8 @@ mh_status mh_get_settings(mh_allocator* allocator, mh_settings* settings);
 mh_status mh_allocate(mh_allocator* allocator, size_t size, mh_stream stream, mh_pool pool,
                       void** address);
 
-/* Makes a freed block of a pool live again at the same address, with its bytes as they are. */
+/* Makes a freed block live again at the same address, with its bytes as they are. Only a pool is
+ * sure to have kept that memory. */
 mh_status mh_allocate_at(mh_allocator* allocator, void* address, size_t size, mh_stream stream,
                          mh_pool pool);
 
@@ -124,6 +125,9 @@ mh_status mh_record_stream(mh_allocator* allocator, void* address, mh_stream str
 /* For mh_record_stream on CUDA: the default stream of another GPU. */
 #define MH_DEFAULT_STREAM_OF(ordinal) ((mh_stream)(0x8000 + (ordinal)))
 
+/* The same for all of this GPU's streams, which is safe even if they are destroyed meanwhile. */
+#define MH_EVERY_STREAM ((mh_stream)0x7FFF)
+
 /* Lets another CUDA GPU read and write this allocator's blocks, present and future. */
 mh_status mh_allow_peer(mh_allocator* allocator, int32_t ordinal);
 
@@ -133,7 +137,9 @@ typedef struct mh_block {
   uint64_t size;      /* Bytes set aside. */
   void* contents;     /* The bytes as the CPU sees them, or NULL where it cannot. */
   mh_stream stream;
-  int32_t is_spilled;
+  int32_t is_spilled;        /* Wholly or partly. */
+  int32_t has_other_streams; /* From mh_record_stream. Once freed, it will be awaited. */
+  mh_pool pool;
 } mh_block;
 
 /* Describes the live block that starts at `address`. `block` may be NULL, to test ownership. */
@@ -177,6 +183,14 @@ mh_status mh_set_wait_callback(mh_allocator* allocator, mh_wait_callback callbac
  * Work that is not committed never finishes, and its memory stays in flight. */
 mh_status mh_take_commit_request(mh_allocator* allocator, int32_t* wanted);
 
+/* Nonzero refuses. It runs on the requesting thread with no lock held. */
+typedef int32_t (*mh_paging_callback)(void* context, size_t size);
+
+/* Is asked when a request would begin paging, and can make it run out of memory instead, as a
+ * search for what fits needs. NULL removes it. */
+mh_status mh_set_paging_callback(mh_allocator* allocator, mh_paging_callback callback,
+                                 void* context);
+
 /* Between these two, as during a CUDA graph's capture, no thread flushes, unmaps or asks about
  * queued work. They nest. */
 mh_status mh_begin_capture(mh_allocator* allocator);
@@ -202,7 +216,9 @@ typedef struct mh_stats {
   uint64_t device_size; /* RAM, GPU memory, or Metal's recommended working set. */
   uint64_t max_buffer_length;
   int32_t exceeding_system_ram;
-  uint64_t waits; /* Every wait for the queue. Those that emptied it are also flushes. */
+  uint64_t waits;   /* Every wait for the queue. Those that emptied it are also flushes. */
+  uint64_t retries; /* Requests that found no room until a purge, flush or paging, if then. */
+  uint64_t awaited, awaited_blocks; /* What is in flight because of mh_record_stream. */
 } mh_stats;
 
 /* Also asks the device which work has finished and how much it can hold. */

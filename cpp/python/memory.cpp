@@ -29,6 +29,8 @@ class Memory {
     is_in_flight_ = true;
   }
 
+  void record_every_stream() { check(mh_record_stream(heap_->get(), address_, MH_EVERY_STREAM)); }
+
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(address_); }
   size_t size() const { return size_; }
 
@@ -110,6 +112,7 @@ void bind_memory(py::module_& module) {
       .def_buffer(&Memory::view)
       .def_property_readonly("address", &Memory::address)
       .def("put_in_flight", &Memory::put_in_flight)
+      .def("record_every_stream", &Memory::record_every_stream)
       .def("to_dlpack", &to_dlpack);
   py::class_<Viewable>(module, "Viewable", py::custom_type_setup(make_viewable)).def(py::init());
 }

@@ -1,5 +1,6 @@
 // The CUDA adapter's entry points, which python/metalheap/_torch/cuda.py calls under its lock.
 #include "cuda_allocator.h"
+#include "cuda_searches.h"
 
 namespace metalheap::cuda {
 namespace {
@@ -13,22 +14,42 @@ bool has_allocated(caching::CUDAAllocator* stock, size_t devices) {
   return false;
 }
 
-void attach(std::span<mh_allocator* const> heaps) {
-  if (adapter && !adapter->is_detached) return;
+caching::CUDAAllocator* stock_allocator() {
   auto* stock = adapter ? adapter->stock : caching::get();
   TORCH_CHECK(stock->name() == "native" || stock->name() == "cudaMallocAsync",
               "another allocator has replaced torch's own; use one or the other");
-  TORCH_CHECK(!has_allocated(stock, heaps.size()),
+  return stock;
+}
+
+void swap_in(std::span<mh_allocator* const> heaps) {
+  if (adapter) return;
+  auto made = std::make_unique<Adapter>(stock_allocator(), heaps);
+  made->adopt_memory_fraction();
+  for (mh_allocator* heap : heaps) check(mh_set_paging_callback(heap, refuses_paging, nullptr));
+  adapter = made.release();
+  caching::allocator.store(adapter);
+  c10::SetAllocator(c10::kCUDA, adapter);
+}
+
+void attach(std::span<mh_allocator* const> heaps) {
+  if (adapter && !adapter->is_detached) return;
+  TORCH_CHECK(!has_allocated(stock_allocator(), heaps.size()),
               "torch has already allocated GPU memory; call metalheap.install() before the first "
               "CUDA tensor is made, or start the program with `metalheap run`");
-  if (!adapter) {
-    auto made = std::make_unique<Adapter>(stock, heaps);
-    made->adopt_memory_fraction();
-    adapter = made.release();
-    caching::allocator.store(adapter);
-    c10::SetAllocator(c10::kCUDA, adapter);
-  }
+  swap_in(heaps);
   adapter->is_detached = false;
+}
+
+const char* failure_of(decltype(attach) action, std::span<mh_allocator* const> heaps) {
+  static std::string failure;
+  try {
+    action(heaps);
+    return nullptr;
+  } catch (const std::exception& error) {
+    const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+    failure = from_torch ? from_torch->msg() : error.what();
+    return failure.c_str();
+  }
 }
 
 }  // namespace
@@ -37,15 +58,18 @@ void attach(std::span<mh_allocator* const> heaps) {
 // Takes a heap for each GPU, the same on every call. Returns null, or why nothing was changed.
 extern "C" C10_EXPORT const char* metalheap_cuda_attach(mh_allocator* const* heaps,
                                                         size_t count) noexcept {
-  static std::string failure;
-  try {
-    metalheap::cuda::attach({heaps, count});
-    return nullptr;
-  } catch (const std::exception& error) {
-    const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-    failure = from_torch ? from_torch->msg() : error.what();
-    return failure.c_str();
-  }
+  return metalheap::cuda::failure_of(metalheap::cuda::attach, {heaps, count});
+}
+
+// The same, but only to open shared tensors: new ones still come from the stock allocator.
+extern "C" C10_EXPORT const char* metalheap_cuda_stand_by(mh_allocator* const* heaps,
+                                                          size_t count) noexcept {
+  return metalheap::cuda::failure_of(metalheap::cuda::swap_in, {heaps, count});
+}
+
+// Null stops the asking.
+extern "C" C10_EXPORT void metalheap_cuda_ask_about_finders(bool (*ask)()) noexcept {
+  metalheap::cuda::is_finder_running = ask;
 }
 
 extern "C" C10_EXPORT void metalheap_cuda_detach() noexcept {

@@ -1,12 +1,13 @@
 // torch's CUDA allocator interface, answered by metalheap.
 //
 // Once swapped in, the adapter stays. When detached it passes new requests to the stock allocator,
-// and still answers for the blocks and pools that it made.
+// and still answers for the blocks and pools that it made. Stock serves foreign pools either way.
 #pragma once
 
 #include <torch/headeronly/version.h>
 
 #include "cuda_gpus.h"
+#include "cuda_sharing.h"
 #include "cuda_snapshot.h"
 
 namespace metalheap::cuda {
@@ -16,18 +17,14 @@ using c10::MempoolId_t;
 
 inline void free_block(void* address);
 
-[[noreturn]] inline void refuse(const char* feature, const char* cure) {
-  C10_THROW_ERROR(NotImplementedError,
-                  c10::str("metalheap does not support ", feature, ". ", cure, "."));
-}
-
 class Adapter final : public caching::CUDAAllocator {
  public:
-  Adapter(CUDAAllocator* stock, std::span<mh_allocator* const> heaps) : stock(stock), gpus(heaps) {}
+  Adapter(CUDAAllocator* stock, std::span<mh_allocator* const> heaps)
+      : stock(stock), gpus(heaps, stock) {}
 
   CUDAAllocator* const stock;
   Gpus gpus;
-  std::atomic<bool> is_detached = false;
+  std::atomic<bool> is_detached = true;
 
   std::string name() override { return is_detached ? stock->name() : "metalheap"; }
   void init(int device_count) override { stock->init(device_count); }
@@ -38,8 +35,23 @@ class Adapter final : public caching::CUDAAllocator {
   c10::DataPtr allocate(size_t size) override {
     if (is_detached) return stock->allocate(size);
     const DeviceIndex device = c10::cuda::current_device();
-    return own(gpus.allocate(size, device, c10::cuda::getCurrentCUDAStream(device)), device);
+    const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
+    const auto pool = gpus.pools(device).serving(stream);
+    if (!pool) return making_room(device, [&] { return stock->allocate(size); });
+    return own(gpus.allocate(size, device, stream, *pool), device);
   }
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 13
+  c10::DataPtr allocateWithAddress(size_t size, void* address) override {
+    const DeviceIndex device = c10::cuda::current_device();
+    const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
+    const auto pool = gpus.pools(device).serving(stream);
+    if (is_detached || !pool) return stock->allocateWithAddress(size, address);
+    if (size == 0) return own(nullptr, device);
+    gpus.revive({address, size, reinterpret_cast<mh_stream>(stream), *pool, device});
+    return own(address, device);
+  }
+#endif
 
   void* raw_alloc(size_t size) override {
     return raw_alloc_with_stream(size, c10::cuda::getCurrentCUDAStream());
@@ -47,7 +59,10 @@ class Adapter final : public caching::CUDAAllocator {
 
   void* raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
     if (is_detached) return stock->raw_alloc_with_stream(size, stream);
-    return gpus.allocate(size, c10::cuda::current_device(), stream);
+    const DeviceIndex device = c10::cuda::current_device();
+    const auto pool = gpus.pools(device).serving(stream);
+    if (pool) return gpus.allocate(size, device, stream, *pool);
+    return making_room(device, [&] { return stock->raw_alloc_with_stream(size, stream); });
   }
 
   void raw_delete(void* address) override {
@@ -66,7 +81,7 @@ class Adapter final : public caching::CUDAAllocator {
         name = MH_DEFAULT_STREAM_OF(stream.device_index());
       }
       check(mh_record_stream(gpus.heap(block->device), block->address, name));
-    } else if (is_detached) {
+    } else if (is_stock_in_use()) {
       stock->recordStream(data, stream);
     }
   }
@@ -101,7 +116,7 @@ class Adapter final : public caching::CUDAAllocator {
 
   void emptyCache(MempoolId_t id) override {
     for (DeviceIndex device = 0; device < gpus.count(); ++device) gpus.empty_cache(device);
-    if (is_detached) stock->emptyCache(id);
+    if (is_stock_in_use()) stock->emptyCache(id);
   }
 
   void enable(bool is_caching) override {
@@ -139,25 +154,31 @@ class Adapter final : public caching::CUDAAllocator {
 
   DeviceStats getDeviceStats(DeviceIndex device) override {
     if (is_detached) return stock->getDeviceStats(device);
-    return gpus.statistics(device).read(gpus.peek(device));
+    DeviceStats stats = gpus.statistics(device).report();
+    if (has_foreign_pools_) add_statistics(stats, stock->getDeviceStats(device));
+    return stats;
   }
 
   void resetAccumulatedStats(DeviceIndex device) override {
-    if (is_detached) return stock->resetAccumulatedStats(device);
-    gpus.statistics(device).reset_totals(gpus.peek(device));
+    if (is_stock_in_use()) stock->resetAccumulatedStats(device);
+    if (!is_detached) gpus.statistics(device).reset_totals();
   }
 
   void resetPeakStats(DeviceIndex device) override {
-    if (is_detached) return stock->resetPeakStats(device);
+    if (is_stock_in_use()) stock->resetPeakStats(device);
+    if (is_detached) return;
     check(mh_reset_peak_stats(gpus.heap(device)));
     gpus.statistics(device).reset_peaks();
   }
 
   caching::SnapshotInfo snapshot(MempoolId_t id, bool include_traces) override {
-    auto result = is_detached ? stock->snapshot(id, include_traces) : caching::SnapshotInfo{};
+    auto result = is_stock_in_use() ? stock->snapshot(id, include_traces) : caching::SnapshotInfo{};
     result.device_traces.resize(gpus.count());
     // torch reads one of these for each power of two, whatever the allocator.
     result.config_metadata.roundup_power2_divisions.resize(16);
+    // NCCL attaches a tracker and then registers each segment that it finds here. Our pages move,
+    // so it would go on to use stale ones. Memory that is not registered works in any collective.
+    if (gpus.observers.has_trackers()) return result;
     for (DeviceIndex device = 0; device < gpus.count(); ++device) {
       add_segments(gpus.heap(device), device, to_pool(id), result.segments);
     }
@@ -170,8 +191,13 @@ class Adapter final : public caching::CUDAAllocator {
   }
 
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
-    if (is_detached) return stock->attachOutOfMemoryObserver(std::move(observer));
-    gpus.observe_failures(std::move(observer));
+    stock->attachOutOfMemoryObserver(observer);
+    gpus.observers.add(std::move(observer));
+  }
+
+  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
+    stock->attachAllocatorTraceTracker(tracker);
+    gpus.observers.add(std::move(tracker));
   }
 
   // ---- Graphs and pools ----
@@ -181,7 +207,7 @@ class Adapter final : public caching::CUDAAllocator {
     const bool is_capture =
         !filter(c10::cuda::getCurrentCUDAStream(device)) ||
         c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
-    gpus.pools(device).begin(id, std::move(filter), is_capture, stock_if_detached());
+    gpus.pools(device).begin(id, std::move(filter), is_capture, is_stock_in_use());
   }
 
   void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
@@ -190,8 +216,9 @@ class Adapter final : public caching::CUDAAllocator {
 
   void createOrIncrefPool(DeviceIndex device, MempoolId_t id,
                           std::shared_ptr<CUDAAllocator> source) override {
-    if (source && !is_detached) refuse("a MemPool with its own allocator", kUseStock);
-    gpus.pools(device).retain(id, stock_if_detached(), std::move(source));
+    const bool is_foreign = source != nullptr;
+    gpus.pools(device).retain(id, std::move(source), is_foreign || is_stock_in_use());
+    if (is_foreign) has_foreign_pools_ = true;
   }
 
   void releasePool(DeviceIndex device, MempoolId_t id) override { gpus.pools(device).release(id); }
@@ -201,27 +228,28 @@ class Adapter final : public caching::CUDAAllocator {
   }
 
   void setUseOnOOM(DeviceIndex device, MempoolId_t id, bool is_shared) override {
-    if (is_detached) return stock->setUseOnOOM(device, id, is_shared);
+    if (is_stocks(device, id)) return stock->setUseOnOOM(device, id, is_shared);
     if (!is_shared) return;
     TORCH_WARN_ONCE("metalheap ignores use_on_oom: a pool stays private.");
   }
 
   void setNoSplit(DeviceIndex device, MempoolId_t id) override {
-    if (is_detached) return stock->setNoSplit(device, id);
+    if (is_stocks(device, id)) return stock->setNoSplit(device, id);
     TORCH_WARN_ONCE("metalheap ignores no_split: blocks of a pool share its pages.");
   }
 
   bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
                                 const std::unordered_set<void*>& expected) override {
     const auto blocks = gpus.live_blocks(device, to_pool(id));
-    if (is_detached && blocks.empty()) return stock->checkPoolLiveAllocations(device, id, expected);
+    if (is_stocks(device, id) && blocks.empty())
+      return stock->checkPoolLiveAllocations(device, id, expected);
     return blocks.size() == expected.size() &&
            std::ranges::all_of(blocks, [&](auto& block) { return expected.count(block.address); });
   }
 
   std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex device,
                                                               MempoolId_t id) override {
-    if (is_detached) return stock->getCheckpointState(device, id);
+    if (is_stocks(device, id)) return stock->getCheckpointState(device, id);
     return std::make_shared<Checkpoint>(to_pool(id), gpus.live_blocks(device, to_pool(id)));
   }
 
@@ -237,30 +265,29 @@ class Adapter final : public caching::CUDAAllocator {
     return delta;
   }
 
-  // ---- What only the stock allocator does ----
+  // ---- Other processes ----
 
   caching::ShareableHandle shareIpcHandle(void* address) override {
-    if (!gpus.find(address)) return stock->shareIpcHandle(address);
-    refuse("sharing a CUDA tensor between processes", "Send tensor.cpu() instead");
+    const auto block = gpus.find(address);
+    return block ? PageSender::share(*block) : stock->shareIpcHandle(address);
   }
 
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-    return stock->getIpcDevPtr(std::move(handle));
+    if (!ReceivedPages::recognises(handle)) return stock->getIpcDevPtr(std::move(handle));
+    return ReceivedPages::open(handle, c10::cuda::current_device());
   }
+
+  // ---- What only the stock allocator does ----
 
   bool isHistoryEnabled() override { return is_detached && stock->isHistoryEnabled(); }
 
   void recordHistory(bool is_on, caching::CreateContextFn context, size_t most_entries,
                      caching::RecordContext when, bool clears,
                      const std::vector<std::string>& skipped) override {
-    if (is_on && !is_detached) refuse("torch's memory history", "Use metalheap.record() instead");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !is_on || is_detached,
+        "metalheap does not support torch's memory history. Use metalheap.record() instead.");
     if (is_detached) stock->recordHistory(is_on, context, most_entries, when, clears, skipped);
-  }
-
-  // Pages move, so a library that registered them by address would keep stale ones.
-  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
-    if (!is_detached) refuse("registering its memory with NCCL", kUseStock);
-    stock->attachAllocatorTraceTracker(std::move(tracker));
   }
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
@@ -275,13 +302,28 @@ class Adapter final : public caching::CUDAAllocator {
 #endif
 
  private:
-  static constexpr const char* kUseStock = "Run this program without metalheap on the GPU";
-
   static c10::DataPtr own(void* address, DeviceIndex device) {
     return {address, address, free_block, {c10::kCUDA, device}};
   }
 
-  CUDAAllocator* stock_if_detached() const { return is_detached ? stock : nullptr; }
+  bool is_stock_in_use() const { return is_detached || has_foreign_pools_; }
+
+  bool is_stocks(DeviceIndex device, MempoolId_t id) {
+    return is_detached || gpus.pools(device).is_foreign(id);
+  }
+
+  // Stock empties its own cache before it fails, and knows nothing of ours.
+  template <typename Request>
+  std::invoke_result_t<Request> making_room(DeviceIndex device, Request request) {
+    try {
+      return request();
+    } catch (const c10::OutOfMemoryError&) {
+      if (!gpus.empty_cache(device)) throw;
+    }
+    return request();
+  }
+
+  std::atomic<bool> has_foreign_pools_ = false;
 };
 
 // Never destroyed: tensors outlive the interpreter.

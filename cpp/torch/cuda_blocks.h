@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <c10/util/Exception.h>
 
 #include <array>
 #include <atomic>
@@ -14,11 +15,25 @@ namespace metalheap::cuda {
 
 constexpr size_t kLargestSmallBlock = 1 << 20;
 
+inline void check(mh_status status) {
+  TORCH_CHECK(status == MH_OK, "metalheap: ", mh_last_error());
+}
+
+template <typename Struct>
+Struct read(mh_status (*get)(mh_allocator*, Struct*), mh_allocator* heap) {
+  Struct result{};
+  result.struct_size = sizeof result;
+  check(get(heap, &result));
+  return result;
+}
+
 struct Block {
   void* address;
   size_t requested;
   mh_stream stream;
+  mh_pool pool;
   c10::DeviceIndex device;
+  bool has_other_streams = false;
 
   size_t size() const { return (requested + 511) / 512 * 512; }
 };
@@ -27,7 +42,8 @@ inline std::optional<Block> find_block(mh_allocator* heap, c10::DeviceIndex devi
   mh_block found{};
   found.struct_size = sizeof found;
   if (mh_get_block(heap, address, &found) != MH_OK) return std::nullopt;
-  return Block{address, found.requested, found.stream, device};
+  return Block{address,    found.requested, found.stream,
+               found.pool, device,          found.has_other_streams != 0};
 }
 
 inline std::vector<mh_range> held_ranges(mh_allocator* heap) {

@@ -1,21 +1,15 @@
 // torch's requests as calls on each GPU's heap.
 #pragma once
 
-#include <c10/core/impl/GPUTrace.h>
-#include <c10/cuda/CUDACachingAllocator.h>
-
 #include <algorithm>
 #include <deque>
 #include <span>
 
+#include "cuda_observers.h"
 #include "cuda_pools.h"
 #include "cuda_statistics.h"
 
 namespace metalheap::cuda {
-
-inline void check(mh_status status) {
-  TORCH_CHECK(status == MH_OK, "metalheap: ", mh_last_error());
-}
 
 // The live blocks of a pool. torch.compile returns to them before it records another graph.
 struct Checkpoint : caching::AllocatorState {
@@ -26,8 +20,8 @@ struct Checkpoint : caching::AllocatorState {
 
 class Gpus {
  public:
-  explicit Gpus(std::span<mh_allocator* const> heaps) {
-    for (mh_allocator* heap : heaps) gpus_.emplace_back(heap, count());
+  Gpus(std::span<mh_allocator* const> heaps, caching::CUDAAllocator* stock) {
+    for (mh_allocator* heap : heaps) gpus_.emplace_back(heap, count(), stock);
   }
 
   c10::DeviceIndex count() const { return static_cast<c10::DeviceIndex>(gpus_.size()); }
@@ -35,26 +29,35 @@ class Gpus {
   Pools& pools(c10::DeviceIndex device) { return at(device).pools; }
   Statistics& statistics(c10::DeviceIndex device) { return at(device).statistics; }
 
-  void* allocate(size_t size, c10::DeviceIndex device, cudaStream_t stream) {
+  void* allocate(size_t size, c10::DeviceIndex device, cudaStream_t stream, mh_pool pool) {
     if (size == 0) return nullptr;
     Gpu& gpu = at(device);
-    Block made{nullptr, size, reinterpret_cast<mh_stream>(stream), device};
-    const mh_pool pool = gpu.pools.serving(stream);
+    Block made{nullptr, size, reinterpret_cast<mh_stream>(stream), pool, device};
     const mh_status status = mh_allocate(gpu.heap, size, made.stream, pool, &made.address);
-    if (status == MH_OUT_OF_MEMORY || status == MH_BUFFER_TOO_LARGE) run_out(size, device);
+    if (status == MH_OUT_OF_MEMORY || status == MH_BUFFER_TOO_LARGE) run_out(made);
     check(status);
     hints_.note(made.address, device);
     gpu.statistics.count_allocation(made);
-    announce(made, true);
+    observers.allocated(made, gpu.heap);
     return made.address;
+  }
+
+  // Makes a block live at the address that it names.
+  void revive(const Block& block) {
+    Gpu& gpu = at(block.device);
+    check(mh_allocate_at(gpu.heap, block.address, block.requested, block.stream, block.pool));
+    hints_.note(block.address, block.device);
+    gpu.statistics.count_allocation(block);
+    observers.allocated(block, gpu.heap);
   }
 
   // The live block that starts at `address`, on whichever GPU.
   std::optional<Block> find(void* address) {
     const c10::DeviceIndex first = hints_.guess(address);
     if (first < 0) return std::nullopt;
-    for (size_t step = 0; step < gpus_.size(); ++step) {
-      const auto device = static_cast<c10::DeviceIndex>((first + step) % gpus_.size());
+    if (const auto block = find_block(gpus_[first].heap, first, address)) return block;
+    for (c10::DeviceIndex device = 0; device < count(); ++device) {
+      if (device == first) continue;
       if (const auto block = find_block(gpus_[device].heap, device, address)) return block;
     }
     return std::nullopt;
@@ -64,7 +67,7 @@ class Gpus {
     std::vector<Block> blocks;
     for (const mh_range& range : held_ranges(heap(device))) {
       if (range.state != MH_RANGE_LIVE || range.pool != pool) continue;
-      blocks.push_back({range.address, range.requested, range.stream, device});
+      blocks.push_back({range.address, range.requested, range.stream, pool, device});
     }
     return blocks;
   }
@@ -75,32 +78,41 @@ class Gpus {
     if (!freed) return false;
     Gpu& gpu = gpus_[freed->device];
     gpu.statistics.count_free(*freed);
+    observers.will_free(*freed);
     mh_free(gpu.heap, address);
-    announce(*freed, false);
+    if (freed->has_other_streams) gpu.statistics.expect_awaited();
+    observers.freed(*freed, gpu.heap);
     if (!is_caching.load(std::memory_order_relaxed)) empty_cache(freed->device);
     return true;
   }
 
   // torch's own waits for the GPU too, and callers count on getting everything back.
-  void empty_cache(c10::DeviceIndex device) {
-    if (peek(device).held == 0) return;
-    if (stats(device).in_flight > 0) mh_flush(heap(device));
+  // Returns whether anything went back.
+  bool empty_cache(c10::DeviceIndex device) {
+    const uint64_t held = peek(device).held;
+    if (held == 0) return false;
+    if (read(mh_get_stats, heap(device)).in_flight > 0) mh_flush(heap(device));
     mh_empty_cache(heap(device));
+    return peek(device).held < held;
   }
-
-  mh_stats peek(c10::DeviceIndex device) { return read(mh_peek_stats, device); }
-  mh_stats stats(c10::DeviceIndex device) { return read(mh_get_stats, device); }
 
   // What one more block could take without paging.
   size_t room(c10::DeviceIndex device) {
-    const mh_stats now = stats(device);
-    const uint64_t cap = settings(device).hard_limit;
-    const uint64_t limit = cap == 0 ? now.limit : std::min(cap, now.limit);
-    return limit - std::min(limit, now.live);
+    const mh_stats now = read(mh_get_stats, heap(device));
+    uint64_t on_gpu = now.live;
+    if (now.spilled > 0) {
+      on_gpu = now.held - now.spilled;
+      for (const mh_range& range : held_ranges(heap(device))) {
+        if (range.is_spilled || range.state == MH_RANGE_LIVE) continue;
+        on_gpu -= std::min(on_gpu, range.size);
+      }
+    }
+    const uint64_t room = now.limit - std::min(now.limit, on_gpu), cap = hard_limit(device);
+    return cap == 0 ? room : std::min(room, cap - std::min(cap, now.live));
   }
 
   double fraction(c10::DeviceIndex device) {
-    return settings(device).hard_limit == 0 ? 1.0 : at(device).fraction.load();
+    return hard_limit(device) == 0 ? 1.0 : at(device).fraction.load();
   }
 
   void set_fraction(c10::DeviceIndex device, double fraction) {
@@ -123,24 +135,17 @@ class Gpus {
       free(block.address);
     }
     check(mh_flush(heap(device)));  // Blocks that other streams used are not free until then.
-    for (const Block& block : checkpoint.blocks) {
-      check(mh_allocate_at(heap(device), block.address, block.requested, block.stream,
-                           checkpoint.pool));
-      statistics(device).count_allocation(block);
-    }
+    for (const Block& block : checkpoint.blocks) revive(block);
     return before;
   }
 
-  void observe_failures(caching::OutOfMemoryObserver observer) {
-    std::lock_guard lock(observers_mutex_);
-    observers_.push_back(std::move(observer));
-  }
-
+  Observers observers;  // Its locks come first, since a tracker may read the statistics.
   std::atomic<bool> is_caching = true;
 
  private:
   struct Gpu {
-    Gpu(mh_allocator* heap, c10::DeviceIndex device) : heap(heap), pools(heap, device) {}
+    Gpu(mh_allocator* heap, c10::DeviceIndex device, caching::CUDAAllocator* stock)
+        : heap(heap), pools(heap, device, stock), statistics(heap) {}
     mh_allocator* heap;
     Pools pools;
     Statistics statistics;
@@ -153,51 +158,25 @@ class Gpus {
     return gpus_[device];
   }
 
-  template <typename Struct>
-  Struct read(mh_status (*get)(mh_allocator*, Struct*), c10::DeviceIndex device) {
-    Struct result{};
-    result.struct_size = sizeof result;
-    check(get(heap(device), &result));
-    return result;
+  mh_stats peek(c10::DeviceIndex device) { return read(mh_peek_stats, heap(device)); }
+
+  uint64_t hard_limit(c10::DeviceIndex device) {
+    return read(mh_get_settings, heap(device)).hard_limit;
   }
 
-  mh_settings settings(c10::DeviceIndex device) { return read(mh_get_settings, device); }
-
-  // Tells the profiler and torch's stream sanitizer.
-  void announce(const Block& block, bool is_new) {
-    if (const auto* tracer = c10::impl::GPUTrace::get_trace()) [[unlikely]] {
-      const auto address = reinterpret_cast<uintptr_t>(block.address);
-      is_new ? (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address)
-             : (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
-    }
-    if (c10::memoryProfilingEnabled()) [[unlikely]] {
-      const auto size = static_cast<int64_t>(block.size());
-      const mh_stats now = peek(block.device);
-      c10::reportMemoryUsageToProfiler(block.address, is_new ? size : -size, now.live, now.held,
-                                       {c10::kCUDA, block.device});
-    }
-  }
-
-  [[noreturn]] void run_out(size_t size, c10::DeviceIndex device) {
+  [[noreturn]] void run_out(const Block& wanted) {
     const std::string cause = mh_last_error();
-    const mh_stats now = peek(device);
-    statistics(device).count_failure();
-    c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), now.live, now.held,
-                                     {c10::kCUDA, device});
-    std::unique_lock lock(observers_mutex_);
-    const auto observers = observers_;
-    lock.unlock();
-    for (const auto& observer : observers) observer(device, size, now.device_size, room(device));
+    statistics(wanted.device).count_failure();
+    observers.ran_out(wanted, peek(wanted.device), room(wanted.device));
     // Batch-size finders look for these first words.
-    C10_THROW_ERROR(OutOfMemoryError, c10::str("CUDA out of memory. Tried to allocate ",
-                                               c10::CachingAllocator::format_size(size), " on GPU ",
-                                               int{device}, ". metalheap: ", cause));
+    C10_THROW_ERROR(OutOfMemoryError,
+                    c10::str("CUDA out of memory. Tried to allocate ",
+                             c10::CachingAllocator::format_size(wanted.requested), " on GPU ",
+                             int{wanted.device}, ". metalheap: ", cause));
   }
 
   std::deque<Gpu> gpus_;
   OwnerHints hints_;
-  ForkSafeMutex observers_mutex_;
-  std::vector<caching::OutOfMemoryObserver> observers_;
 };
 
 }  // namespace metalheap::cuda

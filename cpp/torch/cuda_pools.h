@@ -1,7 +1,8 @@
 // The private pools of one GPU, which CUDA graphs and torch.cuda.MemPool allocate from.
 //
-// It follows every pool, since our heap must keep still during any capture. Calls that come while
-// the adapter is detached go to the stock allocator as well: `stock` is null otherwise.
+// It follows every pool, since our heap must keep still during any capture. A pool with its own
+// allocator is foreign: the stock allocator serves it. Stock also hears of other pools whenever it
+// has blocks to look after, and alone knows those from before the swap.
 #pragma once
 
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "fork_safe_mutex.h"
@@ -26,44 +28,57 @@ class Pools {
  public:
   using Filter = std::function<bool(cudaStream_t)>;
 
-  Pools(mh_allocator* heap, c10::DeviceIndex device) : heap_(heap), device_(device) {}
+  Pools(mh_allocator* heap, c10::DeviceIndex device, caching::CUDAAllocator* stock)
+      : heap_(heap), device_(device), stock_(stock) {}
 
-  mh_pool serving(cudaStream_t stream) {
+  // Nothing if it is a foreign pool.
+  std::optional<mh_pool> serving(cudaStream_t stream) {
     if (!has_routes_.load(std::memory_order_acquire)) return 0;
     std::lock_guard lock(mutex_);
     const auto route = std::find_if(routes_.rbegin(), routes_.rend(),
                                     [&](const Route& route) { return route.accepts(stream); });
-    return route == routes_.rend() ? 0 : to_pool(route->id);
+    if (route == routes_.rend()) return 0;
+    return users_[route->id].is_foreign ? std::nullopt : std::optional(to_pool(route->id));
   }
 
-  void begin(c10::MempoolId_t id, Filter filter, bool is_capture, caching::CUDAAllocator* stock) {
+  bool is_foreign(c10::MempoolId_t id) {
+    std::lock_guard lock(mutex_);
+    const auto found = users_.find(id);
+    return found != users_.end() && found->second.is_foreign;
+  }
+
+  void begin(c10::MempoolId_t id, Filter filter, bool is_capture, bool tells_stock) {
     std::lock_guard lock(mutex_);
     TORCH_CHECK(find_route(id) == routes_.end(), "already allocating to this memory pool");
-    if (stock) stock->beginAllocateToPool(device_, id, filter);
-    users_[id].add(stock);
+    if (tells_stock) stock_->beginAllocateToPool(device_, id, filter);
+    users_[id].add(tells_stock);
     if (is_capture) mh_begin_capture(heap_);
-    routes_.push_back({id, std::move(filter), is_capture, stock});
+    routes_.push_back({id, std::move(filter), is_capture, tells_stock});
     has_routes_ = true;
   }
 
   void end(c10::MempoolId_t id) {
     std::lock_guard lock(mutex_);
-    TORCH_CHECK(drop_route(id), "not allocating to this memory pool");
+    if (!drop_route(id)) stock_->endAllocateToPool(device_, id);
   }
 
-  void retain(c10::MempoolId_t id, caching::CUDAAllocator* stock,
-              std::shared_ptr<caching::CUDAAllocator> source) {
+  void retain(c10::MempoolId_t id, std::shared_ptr<caching::CUDAAllocator> source,
+              bool tells_stock) {
     std::lock_guard lock(mutex_);
-    if (stock) stock->createOrIncrefPool(device_, id, std::move(source));
-    users_[id].add(stock);
+    if (tells_stock) stock_->createOrIncrefPool(device_, id, source);
+    users_[id].add(tells_stock);
+    users_[id].is_foreign |= source != nullptr;
   }
 
   void release(c10::MempoolId_t id) {
     std::lock_guard lock(mutex_);
     const auto found = users_.find(id);
-    if (found == users_.end() || --found->second.count > 0) return;
-    drop_route(id);  // A capture that failed never ends its own.
-    for (auto* stock : found->second.in_stock) stock->releasePool(device_, id);
+    if (found == users_.end()) return stock_->releasePool(device_, id);
+    Users& users = found->second;
+    if (--users.count == 0) drop_route(id);  // A capture that failed never ends its own.
+    // Whichever user this was, stock must keep the pool until the last has gone.
+    for (; users.in_stock > users.count; --users.in_stock) stock_->releasePool(device_, id);
+    if (users.count > 0) return;
     users_.erase(found);
     mh_release_pool(heap_, to_pool(id));
   }
@@ -71,7 +86,8 @@ class Pools {
   int use_count(c10::MempoolId_t id) {
     std::lock_guard lock(mutex_);
     const auto found = users_.find(id);
-    return found == users_.end() ? 0 : found->second.count;
+    const Users users = found == users_.end() ? Users{} : found->second;
+    return users.in_stock < users.count ? users.count : stock_->getPoolUseCount(device_, id);
   }
 
  private:
@@ -79,16 +95,17 @@ class Pools {
     c10::MempoolId_t id;
     Filter accepts;
     bool is_capture;
-    caching::CUDAAllocator* stock;
+    bool is_in_stock;
   };
 
   struct Users {
     int count = 0;
-    std::vector<caching::CUDAAllocator*> in_stock;
+    int in_stock = 0;
+    bool is_foreign = false;
 
-    void add(caching::CUDAAllocator* stock) {
+    void add(bool is_in_stock) {
       ++count;
-      if (stock) in_stock.push_back(stock);
+      in_stock += is_in_stock;
     }
   };
 
@@ -99,7 +116,7 @@ class Pools {
   bool drop_route(c10::MempoolId_t id) {
     const auto route = find_route(id);
     if (route == routes_.end()) return false;
-    if (route->stock) route->stock->endAllocateToPool(device_, id);
+    if (route->is_in_stock) stock_->endAllocateToPool(device_, id);
     if (route->is_capture) mh_end_capture(heap_);
     routes_.erase(route);
     has_routes_ = !routes_.empty();
@@ -108,6 +125,7 @@ class Pools {
 
   mh_allocator* heap_;
   c10::DeviceIndex device_;
+  caching::CUDAAllocator* stock_;
   ForkSafeMutex mutex_;
   std::vector<Route> routes_;
   std::atomic<bool> has_routes_ = false;

@@ -5,6 +5,7 @@ from __future__ import annotations
 from concurrent.futures import Future
 from typing import Any
 
+from metalheap._cuda_streams import is_other_stream, wait_for_default_stream
 from metalheap._native import DLPACK_CPU, DLPACK_CUDA, Memory, Viewable
 from metalheap._queue import FutureQueue
 
@@ -73,7 +74,13 @@ class Buffer(Viewable):
         device = self.__dlpack_device__()
         if options.get("copy") or options.get("dl_device") not in (None, device):
             raise BufferError("a CUDA buffer can only be viewed where it is")
-        return self._lend().to_dlpack(*device)
+        memory = self._lend()
+        stream: Any = options.get("stream")
+        if is_other_stream(stream) and self._size:
+            wait_for_default_stream(stream, self._gpu)
+            # Not the stream itself, which its owner may destroy before the buffer goes.
+            memory.record_every_stream()
+        return memory.to_dlpack(*device)
 
     def _lend(self, pin: bool = False) -> Memory:
         """Return the memory for a view. With `pin`, it lives as long as this object does."""

@@ -15,7 +15,7 @@ from metalheap._native import Heap
 from metalheap._output import is_special
 from metalheap._settings import is_switched_on
 from metalheap._sizes import format_size
-from metalheap._torch import default_device, parse_device
+from metalheap._torch import default_device, parse_device, sees_nvidia_gpu
 from metalheap._traces.recording import Recording
 
 RECORD = "METALHEAP_RECORD"
@@ -59,7 +59,7 @@ def _when_torch_starts(device: str, action: Callable[[], None]) -> None:
     """Starting the CUDA driver now would ignore a later CUDA_VISIBLE_DEVICES, and break a fork."""
     import torch
 
-    if parse_device(device)[0] == "cuda" and torch.cuda.device_count() > 0:
+    if parse_device(device)[0] == "cuda" and sees_nvidia_gpu():
         torch.cuda._lazy_call(action)  # type: ignore[no-untyped-call]
     else:
         action()

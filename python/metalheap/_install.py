@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib
 import os
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from metalheap._errors import InstallError
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 @dataclasses.dataclass
 class _Installation:
     heaps: list[Heap]
+    permits_paging: bool
+    """As the settings have it, whatever `paging(False)` is doing."""
     is_active: bool = True
 
 
@@ -27,6 +31,8 @@ class _Installation:
 _installations: dict[str, _Installation] = {}
 _lock = threading.RLock()
 _serves_numpy = False
+# One for each open `paging(False)`.
+_paging_bans: set[object] = set()
 
 
 def install(
@@ -90,6 +96,37 @@ def uninstall(device: Device | None = None) -> None:
                 heap.empty_cache()
 
 
+def is_installed(device: Device | None = None) -> bool:
+    """Say whether new tensors on `device` come from metalheap: by default, on any device."""
+    if device is None:
+        return any(each.is_active for each in list(_installations.values()))
+    kind, index = parse_device(device)
+    found = _installations.get(kind)
+    return found is not None and found.is_active and (index or 0) < len(found.heaps)
+
+
+@contextlib.contextmanager
+def paging(is_allowed: bool, /) -> Iterator[None]:
+    """With False, make the limit raise an out-of-memory error, as a search for what fits needs.
+
+    It holds for every thread and installed device until the last such block ends. True changes
+    nothing.
+    """
+    if parse_flag(is_allowed, "paging"):
+        yield
+        return
+    ban = object()
+    try:
+        with _lock:
+            _paging_bans.add(ban)
+            _apply_paging_bans()
+        yield
+    finally:
+        with _lock:
+            _paging_bans.discard(ban)
+            _apply_paging_bans()
+
+
 def stats(device: Device | None = None) -> Stats:
     """Return the counters of an installed device: by default the accelerator, or else the CPU."""
     return read_stats(heap_for(device))
@@ -140,11 +177,22 @@ def _attach(kind: str, given: dict[str, object]) -> None:
         settings = Settings.only(**given)
     else:
         settings = Settings.resolve(**given)
+    permits_paging = settings.permit_exceeding_system_ram
+    if earlier is not None and not settings.names("permit_exceeding_system_ram"):
+        permits_paging = earlier.permits_paging
+    if _paging_bans:
+        settings = dataclasses.replace(settings, permit_exceeding_system_ram=False)
     heaps = load_backend(kind).attach(settings)
     for heap in heaps:
         heap.keep_for_ever()
         _share_between_ranks(kind, heap, settings)
-    _installations[kind] = _Installation(heaps)
+    _installations[kind] = _Installation(heaps, permits_paging)
+
+
+def _apply_paging_bans() -> None:
+    for installation in _installations.values():
+        for heap in installation.heaps:
+            heap.configure(forbid_paging=bool(_paging_bans) or not installation.permits_paging)
 
 
 def _share_between_ranks(kind: str, heap: Heap, settings: Settings) -> None:

@@ -6,73 +6,10 @@
 #include <iostream>
 #include <thread>
 
-#include "cuda.cpp"
-#include "standin/c10_cuda.h"
-
-#define EXPECT(condition) TORCH_CHECK(condition, "line ", __LINE__, ": " #condition)
+#include "adapter_drop_in_cases.h"
+#include "adapter_rig.h"
 
 namespace {
-
-constexpr size_t MiB = 1 << 20;
-constexpr c10::MempoolId_t kPool{7, 0};
-mh_allocator* heaps[2];
-
-std::string attach() {
-  const char* failure = metalheap_cuda_attach(heaps, 2);
-  return failure ? failure : "";
-}
-
-void use_gpu(c10::DeviceIndex device) {
-  CUcontext context;
-  cuDevicePrimaryCtxRetain(&context, current_device = device);
-  cuCtxPushCurrent(context);
-}
-
-CUstream make_stream() {
-  CUstream stream;
-  cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
-  return stream;
-}
-
-c10::DataPtr tensor(size_t size) { return caching::get()->allocate(size); }
-CUdeviceptr address(const c10::DataPtr& data) { return reinterpret_cast<CUdeviceptr>(data.get()); }
-auto allocated(int device = 0) { return caching::getDeviceStats(device).allocated_bytes[0]; }
-auto reserved(int device = 0) { return caching::getDeviceStats(device).reserved_bytes[0]; }
-
-void fill(const c10::DataPtr& data, unsigned char byte, CUstream stream = current_stream) {
-  cuMemsetD8Async(address(data), byte, 512, stream);
-}
-
-int first_byte(const c10::DataPtr& data) {
-  unsigned char byte;
-  cuCtxSynchronize();
-  cuMemcpyDtoH(&byte, address(data), 1);
-  return byte;
-}
-
-template <typename Error>
-bool fails_with(const char* words, const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.msg().find(words) != std::string::npos;
-  }
-  return false;
-}
-
-void capture(const std::function<void()>& body) {
-  static const CUstream stream = make_stream();
-  bool has_begun = false;
-  caching::beginAllocateToPool(0, kPool,
-                               [&](CUstream asking) { return has_begun && asking == stream; });
-  cuStreamBeginCapture(current_stream = stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-  has_begun = true;
-  body();
-  CUgraph graph;
-  cuStreamEndCapture(stream, &graph);
-  caching::endAllocateToPool(0, kPool);
-  current_stream = nullptr;
-}
 
 void statistics() {
   EXPECT(attach() == "" && attach() == "" && caching::name() == "metalheap");
@@ -204,14 +141,9 @@ void checkpoint() {
 
 void refusals() {
   attach();
-  auto data = tensor(1);
-  using Refusal = c10::NotImplementedError;
-  EXPECT(fails_with<Refusal>("between processes", [&] { caching::shareIpcHandle(data.get()); }));
-  EXPECT(fails_with<Refusal>("metalheap.record()", [] {
+  EXPECT(fails_with<c10::NotImplementedError>("metalheap.record()", [] {
     caching::recordHistory(true, nullptr, 1, caching::RecordContext::NEVER, false, {});
   }));
-  EXPECT(fails_with<Refusal>(
-      "MemPool", [] { caching::createOrIncrefPool(0, kPool, std::make_shared<Stock>()); }));
 }
 
 void too_late() {
@@ -312,16 +244,36 @@ int main(int count, char** arguments) {
   {                \
     #name, name    \
   }
-  const std::map<std::string, void (*)()> cases{
-      CASE(statistics),    CASE(empty_cache_waits), CASE(memory_fraction),
-      CASE(record_stream), CASE(two_gpus),          CASE(graph_pool),
-      CASE(checkpoint),    CASE(refusals),          CASE(too_late),
-      CASE(detach),        CASE(threads),           CASE(neighbouring_gpus),
-      CASE(forks)};
+  const std::map<std::string, void (*)()> cases{CASE(statistics),
+                                                CASE(empty_cache_waits),
+                                                CASE(memory_fraction),
+                                                CASE(record_stream),
+                                                CASE(two_gpus),
+                                                CASE(graph_pool),
+                                                CASE(checkpoint),
+                                                CASE(refusals),
+                                                CASE(too_late),
+                                                CASE(detach),
+                                                CASE(threads),
+                                                CASE(neighbouring_gpus),
+                                                CASE(forks),
+                                                CASE(sharing),
+                                                CASE(sharing_without_a_sender),
+                                                CASE(sharing_plain_pages),
+                                                CASE(pools_from_before_the_swap),
+                                                CASE(foreign_pool),
+                                                CASE(foreign_pool_takes_the_cache),
+                                                CASE(trackers),
+                                                CASE(at_an_address),
+                                                CASE(active_and_retries),
+                                                CASE(workspace),
+                                                CASE(finder),
+                                                CASE(room_while_paging)};
   if (count < 2) {
     for (const auto& [name, run] : cases) std::cout << name << '\n';
     return 0;
   }
+  if (arguments[1] == std::string("sharing_plain_pages")) setenv("STANDIN_FILE_HANDLES", "0", 1);
   for (int32_t gpu : {0, 1}) {
     const mh_device device{sizeof device, MH_DEVICE_CUDA, gpu, 0, 0};
     metalheap::cuda::check(mh_create(&device, nullptr, &heaps[gpu]));

@@ -72,6 +72,9 @@ int main(void) {
   SHOW(mh_read_events, heap, &event, 1, &count);
   SHOW(mh_flush, heap);
   SHOW(mh_set_flush_callback, heap, give_up, NULL);
+  SHOW(mh_set_wait_callback, heap, give_up, NULL);
+  SHOW(mh_take_commit_request, heap, &(int32_t){0});
+  SHOW(mh_set_paging_callback, heap, NULL, NULL);
   SHOW(mh_begin_capture, heap);
   SHOW(mh_end_capture, heap);
   SHOW(mh_release_pool, heap, 1);
@@ -83,6 +86,7 @@ int main(void) {
   SHOW(mh_validate, heap);
   SHOW(mh_virtual_submit, heap, live, 0);
   SHOW(mh_virtual_finish, heap, 0);
+  SHOW(mh_virtual_use_command_buffers, heap, 1);
   SHOW(mh_create, &gpu, NULL, &other);
   mh_destroy(heap);
   show("mh_destroy", MH_OK);

@@ -16,6 +16,10 @@ def test_device(standin):
     run_pytest("tests/cuda/test_device.py", env=standin, at_least=34)
 
 
+def test_device_as_a_drop_in(standin):
+    run_pytest("tests/cuda/test_device_drop_in.py", env=standin, at_least=9)
+
+
 def test_contract(standin):
     run_pytest("tests/contract", "-k", "cuda and not virtual", env=standin, at_least=36)
 
@@ -37,7 +41,7 @@ def test_adapter(standin, compile_cpp):
     program = compile_cpp(
         *("cases", HERE / "adapter_cases.cpp", "-isystem", folder / "include"),
         *(f"-I{ROOT}/cpp/torch", f"-I{ROOT}/cpp/include"),
-        link=[*search, "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
+        link=[*search, "-rdynamic", "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
     )
     cases = subprocess.check_output([program], env=standin, text=True).split()
     runs = {

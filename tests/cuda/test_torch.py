@@ -242,8 +242,6 @@ def test_the_profiler_sees_memory():
 
 
 def test_what_cannot_work_is_named():
-    with pytest.raises(RuntimeError, match="sharing a CUDA tensor between processes"):
-        block(1).untyped_storage()._share_cuda_()
     with pytest.raises(RuntimeError, match=re.escape("metalheap.record()")):
         torch.cuda.memory._record_memory_history()
 

@@ -46,7 +46,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 @pytest.mark.parametrize("route", ["allocator", "torch"])
 def test_four_times_an_enforced_cap_is_written_and_verified(route, spill_dir):
     result = run_python(FOUR_TIMES_THE_CAP, route, spill_dir, env=ONE_THREAD)
-    assert result.stderr.count("paging") == 1
+    assert result.stderr.count("warning") == 1
     assert "permit_exceeding_system_ram=False" in result.stderr
     assert list(spill_dir.iterdir()) == []
 

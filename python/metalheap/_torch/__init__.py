@@ -52,6 +52,13 @@ def default_device() -> str:
         return chosen
     if torch.backends.mps.is_available():
         return "mps"
-    # Unlike is_available(), this does not start the driver, which would break a later fork.
-    has_cuda = torch.version.cuda is not None and torch.cuda.device_count() > 0
-    return "cuda" if has_cuda else "cpu"
+    return "cuda" if sees_nvidia_gpu() else "cpu"
+
+
+def sees_nvidia_gpu() -> bool:
+    """Unlike is_available(), this does not start the driver, which would break a later fork."""
+    import torch
+
+    # torch can count the instances of a divided GPU only by starting it.
+    is_divided = os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("MIG-")
+    return torch.version.cuda is not None and (is_divided or torch.cuda.device_count() > 0)

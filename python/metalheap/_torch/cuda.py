@@ -1,16 +1,25 @@
 """torch on NVIDIA GPUs, each served by its own CUDA device."""
 
+import atexit
 import ctypes
 import functools
 import os
 import shutil
 import sys
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from metalheap._errors import InstallError
 from metalheap._native import Heap
 from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
+from metalheap._torch.cuda_sharing import mark_handles
+from metalheap._torch.finders import is_finder_running
+
+# A shared tensor may arrive on any thread.
+_lock = threading.RLock()
+_ask_about_finders = ctypes.CFUNCTYPE(ctypes.c_bool)(is_finder_running)
 
 
 def build() -> Path:
@@ -18,14 +27,21 @@ def build() -> Path:
 
 
 def attach(settings: Settings) -> list[Heap]:
-    heaps = _heaps()
-    adapter = _adapter()
-    for heap in heaps:
-        settings.apply_to(heap)
-    handles = (ctypes.c_void_p * len(heaps))(*(heap.handle for heap in heaps))
-    if failure := adapter.metalheap_cuda_attach(handles, ctypes.c_size_t(len(heaps))):
-        raise InstallError(f"cannot install on cuda: {failure.decode(errors='replace')}")
-    return heaps
+    with _lock:
+        heaps = _heaps()
+        adapter = _adapter()
+        for heap in heaps:
+            settings.apply_to(heap)
+        _swap_in(adapter.metalheap_cuda_attach, heaps, "install on cuda")
+        mark_handles()
+        return heaps
+
+
+def stand_by() -> None:
+    """Swap in only to open shared tensors, and leave new ones to torch's own allocator."""
+    with _lock:
+        heaps = _heaps()
+        _swap_in(_adapter().metalheap_cuda_stand_by, heaps, "receive a CUDA tensor")
 
 
 def detach() -> None:
@@ -53,6 +69,14 @@ def header_flags(major: str) -> list[str]:
             )
         flags += ["-isystem", str(folders[0])]
     return flags
+
+
+def _swap_in(entry: Callable[..., bytes | None], heaps: list[Heap], purpose: str) -> None:
+    handles = (ctypes.c_void_p * len(heaps))(*(heap.handle for heap in heaps))
+    if failure := entry(handles, ctypes.c_size_t(len(heaps))):
+        raise InstallError(f"cannot {purpose}: {failure.decode(errors='replace')}")
+    for heap in heaps:
+        heap.keep_for_ever()
 
 
 def _cuda_version() -> str:
@@ -87,4 +111,15 @@ def _heaps() -> list[Heap]:
 def _adapter() -> ctypes.CDLL:
     adapter = load_adapter(build())
     adapter.metalheap_cuda_attach.restype = ctypes.c_char_p
+    adapter.metalheap_cuda_stand_by.restype = ctypes.c_char_p
+    adapter.metalheap_cuda_ask_about_finders(_ask_about_finders)
+    atexit.register(adapter.metalheap_cuda_ask_about_finders, None)
     return adapter
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

@@ -28,17 +28,25 @@ typedef struct {
 } cu_access;
 
 enum {
+  cu_error_out_of_memory = 2,
   cu_error_no_device = 100,
   cu_error_not_ready = 600,
   cu_first_capture_error = 900,
   cu_last_capture_error = 908,
 
+  cu_attribute_integrated = 18,
   cu_attribute_virtual_memory = 102,
+  cu_attribute_file_handles = 103,
   cu_attribute_rdma_with_virtual_memory = 110,
+  cu_attribute_fabric_handles = 128,
   cu_attribute_host_numa_id = 134,
+  cu_attribute_plain_host_pages = 145,
 
   cu_allocation_pinned = 1,
+  cu_handle_file = 1,
+  cu_handle_fabric = 8,
   cu_location_device = 1,
+  cu_location_host = 2,
   cu_location_host_numa = 3,
   cu_access_read_write = 3,
   cu_event_disable_timing = 2,

@@ -3,19 +3,23 @@ import HostDevice
 
 /// One NVIDIA GPU, through the driver's virtual memory calls. A heap is a range of addresses, and
 /// its pages are the GPU's own or, when spilled, the host's.
-public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
+public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasing, PeerSharing {
   public let traits: DeviceTraits
   private let gpu: GPU
   private let host = SystemMemory()
+  private let releases: Releases
   private var table: AliasTable<DriverMapper>
+  private var latestCapacity = 0
 
   public init(ordinal: Int) throws(DeviceError) {
     gpu = try GPU(ordinal: ordinal)
-    table = AliasTable(DriverMapper(on: gpu))
+    releases = Releases(on: gpu)
+    table = AliasTable(DriverMapper(on: gpu, releases: releases))
     var traits = DeviceTraits(
       name: "cuda", size: gpu.size, maxBufferLength: max(gpu.size, host.size), alignment: 512,
       pageSize: gpu.pageSize, costs: .cuda)
     traits.paysForEachSpilledAccess = true
+    traits.takesSystemRAM = gpu.sharesHostMemory
     self.traits = traits
   }
 
@@ -23,13 +27,18 @@ public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
   public var spillPlace: String? { "host memory" }
 
   public func capacity(resident: Int) -> Int {
+    // The driver's figure would leave out what the kernel can reclaim.
+    if gpu.sharesHostMemory { return min(gpu.size, resident + host.room) }
+    // Pages on their way back count as neither ours nor free.
+    guard releases.areFinished else { return latestCapacity }
     // Kernels load at their first launch, and fail outright if the GPU is full.
     let forTheDriver = min(512.mebibytes, gpu.size / 32)
-    return resident + (gpu.freeBytes ?? gpu.size) - forTheDriver
+    latestCapacity = resident + (gpu.freeBytes ?? gpu.size) - forTheDriver
+    return latestCapacity
   }
 
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {
-    guard gpu.hostPages != nil else { throw Self.noHostPages }
+    try gpu.requireHostPages()
     return spilled + host.room
   }
 
@@ -43,7 +52,7 @@ public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
   public func releaseHeap(_ heap: DeviceHeap) {
     try? gpu.withContext {
       table.clear(heap)
-      _ = gpu.driver.unreserve(heap.base, heap.size)
+      releases.make(.unreserve(heap))
     }
   }
 
@@ -54,10 +63,13 @@ public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
   }
 
   public func commit(_ pages: Extent) throws(DeviceError) {
-    guard let properties = pages.heap.backing == .resident ? gpu.residentPages : gpu.hostPages
-    else { throw Self.noHostPages }
-    try gpu.withContext { [mapper = table.mapper] () throws(DeviceError) in
-      try table.create(pages) { () throws(DeviceError) in try mapper.makePage(like: properties) }
+    try commit(pages, as: pages.heap.backing)
+  }
+
+  public func commit(_ pages: Extent, as backing: Backing) throws(DeviceError) {
+    releases.finish()
+    try gpu.withContext { () throws(DeviceError) in
+      try table.create(pages) { () throws(DeviceError) in try gpu.makePage(backing) }
     }
   }
 
@@ -66,6 +78,7 @@ public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
   }
 
   public func move(_ source: Extent, to target: Extent, busyOn: Stream?) -> Int {
+    releases.finish()
     do {
       try gpu.withContext { () throws(DeviceError) in
         var departure: Departure?
@@ -77,6 +90,14 @@ public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
       return 0
     }
   }
+
+  public func postponingReleases(_ purge: () -> Void) {
+    releases.isPostponing = true
+    purge()
+    releases.isPostponing = false
+  }
+
+  public func finishReleases() { releases.finish() }
 
   public func page(aliasedAt address: Address) -> Address? { table.page(aliasedAt: address) }
   public func isAliasInUse(at address: Address) -> Bool { table.isAliasInUse(at: address) }
@@ -101,8 +122,4 @@ public final class CUDADevice: PageAliasing, Fencing, Spilling, PeerSharing {
   public func hasPassed(_ fence: Fence) -> Bool { gpu.hasPassed(fence) }
   public func releaseFence(_ fence: Fence) { gpu.destroyEvent(fence) }
   public func synchronize() { gpu.synchronize() }
-
-  private static var noHostPages: DeviceError {
-    DeviceError("this driver cannot map host memory, which takes CUDA 12.2 or later")
-  }
 }

@@ -12,7 +12,7 @@ struct Driver {
   let start: @convention(c) (UInt32) -> Status
   let deviceCount: @convention(c) (Out<Int32>) -> Status
   let device: @convention(c) (Out<Int32>, Int32) -> Status
-  let attribute: @convention(c) (Out<Int32>, Int32, Int32) -> Status
+  let readAttribute: @convention(c) (Out<Int32>, Int32, Int32) -> Status
   let totalMemory: @convention(c) (Out<Int>, Int32) -> Status
   let memoryInfo: @convention(c) (Out<Int>, Out<Int>) -> Status
 
@@ -67,7 +67,7 @@ struct Driver {
     start = try find("cuInit")
     deviceCount = try find("cuDeviceGetCount")
     device = try find("cuDeviceGet")
-    attribute = try find("cuDeviceGetAttribute")
+    readAttribute = try find("cuDeviceGetAttribute")
     totalMemory = try find("cuDeviceTotalMem_v2")
     memoryInfo = try find("cuMemGetInfo_v2")
     contextState = try find("cuDevicePrimaryCtxGetState")
@@ -95,12 +95,27 @@ struct Driver {
     recordContextEvent = try? find("cuCtxRecordEvent")
   }
 
+  /// 0 where the driver does not know it.
+  func attribute(_ name: Int, of gpu: Int32) -> Int32 {
+    var value: Int32 = 0
+    return readAttribute(&value, Int32(name), gpu) == 0 ? value : 0
+  }
+
+  func granularity(of kind: cu_page_properties) throws(DeviceError) -> Int {
+    var (size, kind) = (0, kind)
+    try check(pageSize(&size, &kind, 0), "read the GPU's page size")
+    return size
+  }
+
   /// `action` completes "the driver could not".
   func check(_ status: Status, _ action: @autoclosure () -> String) throws(DeviceError) {
-    guard status != 0 else { return }
+    if status != 0 { throw error(status, action()) }
+  }
+
+  func error(_ status: Status, _ action: String) -> DeviceError {
     var text: UnsafePointer<CChar>?
     _ = errorText(status, &text)
     let cause = text.map { String(cString: $0) } ?? "unknown error"
-    throw DeviceError("the CUDA driver could not \(action()): \(cause) (error \(status))")
+    return DeviceError("the CUDA driver could not \(action): \(cause) (error \(status))")
   }
 }

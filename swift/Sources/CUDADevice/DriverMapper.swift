@@ -23,21 +23,17 @@ final class Departure {
 /// The driver's calls on single pages. They expect the GPU's context.
 struct DriverMapper: PageMapper {
   private let gpu: GPU
+  private let releases: Releases
   /// The GPUs that may use the pages.
   private var users: [cu_access]
 
-  init(on gpu: GPU) {
+  init(on gpu: GPU, releases: Releases) {
     self.gpu = gpu
+    self.releases = releases
     users = [Self.access(for: gpu.id)]
   }
 
   var pageSize: Int { gpu.pageSize }
-
-  func makePage(like properties: cu_page_properties) throws(DeviceError) -> Handle {
-    var (page, properties) = (Handle(0), properties)
-    try gpu.driver.check(gpu.driver.createPage(&page, pageSize, &properties, 0), "make a page")
-    return page
-  }
 
   func map(_ page: Handle, at address: Address) throws(DeviceError) {
     try gpu.driver.check(gpu.driver.map(address, pageSize, 0, page, 0), "map a page")
@@ -46,9 +42,8 @@ struct DriverMapper: PageMapper {
     try gpu.driver.check(status, "open a page")
   }
 
-  /// These two fail only once the context is lost, and its memory with it.
-  func unmap(at address: Address) { _ = gpu.driver.unmap(address, pageSize) }
-  func release(_ page: Handle) { _ = gpu.driver.releasePage(page) }
+  func unmap(at address: Address) { releases.make(.unmap(address)) }
+  func release(_ page: Handle) { releases.make(.release(page)) }
 
   func isOver(_ departure: Departure) -> Bool { departure.isOver }
 

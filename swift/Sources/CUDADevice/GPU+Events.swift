@@ -4,7 +4,8 @@ import HeapCore
 /// Following queued work. A fence is a CUDA event.
 extension GPU {
   func makeEvent(on stream: Stream) throws(DeviceError) -> Fence {
-    try withContext { () throws(DeviceError) in
+    if stream == Self.everyStream { return try makeEventOnAllStreams(orOn: 0) }
+    return try withContext { () throws(DeviceError) in
       // An event must come from the GPU that the stream belongs to.
       var (owner, popped) = (context, Handle(0))
       if Self.defaultStreams.contains(stream) {
@@ -56,6 +57,9 @@ extension GPU {
     var status: Int32 = 0
     return driver.captureStatus(Self.handle(of: stream), &status) != 0 || status != 0
   }
+
+  /// `MH_EVERY_STREAM`.
+  private static var everyStream: Stream { 0x7FFF }
 
   /// `MH_DEFAULT_STREAM_OF` each GPU.
   private static var defaultStreams: Range<Stream> { 0x8000..<0x8100 }

@@ -7,9 +7,9 @@ final class GPU {
   let id: Int32
   let size: Int
   let pageSize: Int
-  let residentPages: cu_page_properties
-  /// Nil where the driver cannot map host pages of the same size.
-  let hostPages: cu_page_properties?
+  let sharesHostMemory: Bool
+  private var residentPages: PageKinds
+  private var hostPages: PageKinds?
   /// Taken at first use: a context costs hundreds of megabytes, and most programs use one GPU.
   private(set) var context: Handle = 0
   private var peerContexts: [Int32: Handle] = [:]
@@ -17,31 +17,19 @@ final class GPU {
   init(ordinal: Int) throws(DeviceError) {
     let driver = try Driver()
     let id = try driver.findDevice(ordinal)
-    let attribute = { (name: Int) in
-      var value: Int32 = 0
-      return driver.attribute(&value, Int32(name), id) == 0 ? value : 0
-    }
-    guard attribute(cu_attribute_virtual_memory) != 0 else {
+    guard driver.attribute(cu_attribute_virtual_memory, of: id) != 0 else {
       throw DeviceError(
         "GPU \(ordinal) has no virtual memory support; update the driver, turn on unified memory "
           + "if it is a virtual GPU, or keep torch's own allocator")
     }
 
-    var resident = cu_page_properties()
-    resident.type = Int32(cu_allocation_pinned)
-    var host = resident
-    resident.location = cu_location(type: Int32(cu_location_device), id: id)
-    resident.is_rdma_capable = attribute(cu_attribute_rdma_with_virtual_memory) != 0 ? 1 : 0
-    host.location = cu_location(
-      type: Int32(cu_location_host_numa), id: max(0, attribute(cu_attribute_host_numa_id)))
-
-    var (size, pageSize, hostPageSize) = (0, 0, 0)
+    var size = 0
     try driver.check(driver.totalMemory(&size, id), "read the GPU's size")
-    try driver.check(driver.pageSize(&pageSize, &resident, 0), "read the GPU's page size")
-    pageSize = max(pageSize, DeviceTraits.cudaPageSize)
-    let mapsHost = driver.pageSize(&hostPageSize, &host, 0) == 0 && hostPageSize <= pageSize
-    (self.driver, self.id, self.size, self.pageSize) = (driver, id, size, pageSize)
-    (residentPages, hostPages) = (resident, mapsHost ? host : nil)
+    residentPages = .resident(on: id, of: driver)
+    pageSize = max(try driver.granularity(of: residentPages.plainest), DeviceTraits.cudaPageSize)
+    hostPages = .host(for: id, of: driver, pageSize: pageSize)
+    sharesHostMemory = driver.attribute(cu_attribute_integrated, of: id) != 0
+    (self.driver, self.id, self.size) = (driver, id, size)
   }
 
   deinit {
@@ -54,6 +42,23 @@ final class GPU {
     let context = if let known = peerContexts[peer] { known } else { try retainContext(of: peer) }
     peerContexts[peer] = context
     return context
+  }
+
+  /// Throws the reason if the GPU has nowhere to page to.
+  func requireHostPages() throws(DeviceError) {
+    if sharesHostMemory {
+      throw DeviceError("this GPU's memory is the host's own, so there is nowhere to page to")
+    }
+    if hostPages == nil {
+      throw DeviceError("this driver cannot map host memory, which takes CUDA 12.2 or later")
+    }
+  }
+
+  /// Expects the context.
+  func makePage(_ backing: Backing) throws(DeviceError) -> Handle {
+    if backing == .resident { return try residentPages.makePage(size: pageSize, with: driver) }
+    try requireHostPages()
+    return try hostPages?.makePage(size: pageSize, with: driver) ?? 0
   }
 
   /// Nil while nothing in this process has begun to use the GPU.

@@ -128,7 +128,8 @@ public func mh_get_block(
     try writeSized(
       mh_block(
         struct_size: 0, requested: UInt64(info.requested), size: UInt64(info.size),
-        contents: info.contents, stream: info.stream, is_spilled: info.isSpilled ? 1 : 0),
+        contents: info.contents, stream: info.stream, is_spilled: info.isSpilled ? 1 : 0,
+        has_other_streams: info.hasOtherStreams ? 1 : 0, pool: info.pool),
       to: block)
   }
 }

@@ -118,7 +118,9 @@ extension mh_stats {
       heaps_released: count(stats.heapsReleased), buffers_made: count(stats.buffersMade),
       limit: count(stats.limit), device_size: count(deviceSize),
       max_buffer_length: count(stats.maxBufferLength),
-      exceeding_system_ram: stats.exceedingSystemRAM ? 1 : 0, waits: count(stats.waits))
+      exceeding_system_ram: stats.exceedingSystemRAM ? 1 : 0, waits: count(stats.waits),
+      retries: count(stats.retries), awaited: count(stats.awaited),
+      awaited_blocks: count(stats.awaitedBlocks))
   }
 }
 

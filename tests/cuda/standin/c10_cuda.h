@@ -25,6 +25,9 @@ struct Stock : caching::CUDAAllocator {
   std::set<void*> blocks;
   int64_t peak = 0;
   double fraction = 1;
+  std::map<Id, int> pool_users;
+  std::vector<caching::AllocatorTraceTracker> trackers;
+  size_t needs_free = 0;  // It runs out unless the GPU has this much free.
 
   static void drop(void* address) { caching::get()->raw_delete(address); }
   c10::DataPtr allocate(size_t size) override {
@@ -33,6 +36,9 @@ struct Stock : caching::CUDAAllocator {
   }
   void* raw_alloc(size_t size) override { return raw_alloc_with_stream(size, nullptr); }
   void* raw_alloc_with_stream(size_t size, cudaStream_t) override {
+    size_t free, total;
+    cuMemGetInfo(&free, &total);
+    TORCH_CHECK_WITH(OutOfMemoryError, free >= needs_free, "stock is out of memory");
     peak += size;
     return *blocks.insert(malloc(size)).first;
   }
@@ -43,17 +49,35 @@ struct Stock : caching::CUDAAllocator {
   caching::DeviceStats getDeviceStats(Index) override {
     caching::DeviceStats stats;
     stats.reserved_bytes[0].peak = peak;
+    stats.allocation[0].current = static_cast<int64_t>(blocks.size());
     return stats;
   }
   std::string name() override { return "native"; }
   bool initialized() override { return true; }
   double getMemoryFraction(Index) override { return fraction; }
   void recordStream(const c10::DataPtr&, c10::cuda::CUDAStream) override { log += "record "; }
-  void beginAllocateToPool(Index, Id, std::function<bool(cudaStream_t)>) override {
+  void createOrIncrefPool(Index, Id id, std::shared_ptr<CUDAAllocator>) override {
+    ++pool_users[id];
+  }
+  int getPoolUseCount(Index, Id id) override { return pool_users[id]; }
+  void setNoSplit(Index, Id) override { log += "whole "; }
+  void beginAllocateToPool(Index, Id id, std::function<bool(cudaStream_t)>) override {
+    ++pool_users[id];
     log += "begin ";
   }
   void endAllocateToPool(Index, Id) override { log += "end "; }
-  void releasePool(Index, Id) override { log += "release "; }
+  void releasePool(Index, Id id) override {
+    TORCH_CHECK(pool_users[id]-- > 0, "no such pool");
+    log += "release ";
+  }
+  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
+    trackers.push_back(tracker);
+  }
+  caching::SnapshotInfo snapshot(Id, bool) override {
+    caching::SnapshotInfo result;
+    result.segments.resize(blocks.size());
+    return result;
+  }
   void enablePeerAccess(Index, Index) override { log += "peer "; }
 
   using CUDAAllocator::recordStream;
@@ -68,7 +92,6 @@ struct Stock : caching::CUDAAllocator {
   void* getBaseAllocation(void* address, size_t*) override { return address; }
   void resetAccumulatedStats(Index) override {}
   void resetPeakStats(Index) override {}
-  caching::SnapshotInfo snapshot(Id, bool) override { return {}; }
   caching::ShareableHandle shareIpcHandle(void*) override { return {}; }
   std::shared_ptr<void> getIpcDevPtr(std::string) override { return {}; }
   void recordHistory(bool, caching::CreateContextFn, size_t, caching::RecordContext, bool,
@@ -77,7 +100,6 @@ struct Stock : caching::CUDAAllocator {
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
   void attachOomRejectionObserver(caching::OomRejectionObserver) override {}
 #endif
-  void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override {}
   cudaError_t memcpyAsync(void*, int, const void*, int, size_t, cudaStream_t, bool) override {
     return cudaSuccess;
   }

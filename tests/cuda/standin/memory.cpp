@@ -1,4 +1,6 @@
 // The stand-in driver's devices, contexts and virtual memory.
+#include <fcntl.h>
+
 #include "state.h"
 
 namespace {
@@ -10,12 +12,35 @@ int setting(const char* name, int otherwise) {
 
 size_t gpu_size() { return static_cast<size_t>(setting("STANDIN_MEBIBYTES", 4096)) << 20; }
 
+constexpr auto kFile = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+               kFabric = CU_MEM_HANDLE_TYPE_FABRIC;
+
+bool is_on_host(const CUmemAllocationProp* properties) {
+  return properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA ||
+         properties->location.type == CU_MEM_LOCATION_TYPE_HOST;
+}
+
+Page* known(CUmemGenericAllocationHandle handle) {
+  auto* page = reinterpret_cast<Page*>(handle);
+  require(state.handles.count(page), "used an unknown page");
+  return page;
+}
+
+CUresult hand_out(Page* page, CUmemGenericAllocationHandle* handle) {
+  state.handles.insert(page);
+  *handle = reinterpret_cast<CUmemGenericAllocationHandle>(page);
+  return CUDA_SUCCESS;
+}
+
 void check_properties(const CUmemAllocationProp* properties) {
   require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, "pages must be pinned");
-  require(properties->requestedHandleTypes == 0 && !properties->win32HandleMetaData &&
-              properties->allocFlags.compressionType == 0 && properties->allocFlags.usage == 0,
+  require(!properties->win32HandleMetaData && properties->allocFlags.compressionType == 0 &&
+              properties->allocFlags.usage == 0,
           "unexpected page properties");
-  const bool is_host = properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+  const bool is_host = is_on_host(properties);
+  const int handle_types =
+      properties->location.type == CU_MEM_LOCATION_TYPE_HOST ? 0 : kFile | (is_host ? 0 : kFabric);
+  require(!(properties->requestedHandleTypes & ~handle_types), "bad handle types");
   require(is_host || properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, "bad location");
   require(
       !is_host || (properties->location.id == 0 && !properties->allocFlags.gpuDirectRDMACapable),
@@ -24,9 +49,13 @@ void check_properties(const CUmemAllocationProp* properties) {
 
 void drop(Page* page) {
   if (--page->references > 0) return;
-  state.held[page->owner] -= kPage;
-  madvise(state.bytes + page->offset, kPage, MADV_REMOVE);
-  state.spare_offsets.push_back(page->offset);
+  if (page->owner == kAnotherProcess) {
+    munmap(page->bytes, kPage);
+  } else {
+    state.held[page->owner] -= kPage;
+    madvise(page->bytes, kPage, MADV_REMOVE);
+    state.spare_offsets.push_back(page->bytes - state.bytes);
+  }
   delete page;
 }
 
@@ -46,6 +75,10 @@ extern "C" void standin_fail(const char* name, long skipped) {
   state.failing = name;
   state.failing_call = state.calls[name] + skipped + 1;
 }
+
+// While on, cuMemUnmap waits, as it may for a busy GPU.
+extern "C" void standin_stall_unmapping(int is_on) { state.stalls_unmapping = is_on; }
+extern "C" int standin_is_unmapping_stalled() { return state.is_unmapping_stalled; }
 
 extern "C" long standin_mappings() { return static_cast<long>(state.mappings.size()); }
 extern "C" long standin_reservations() { return static_cast<long>(state.reservations.size()); }
@@ -85,6 +118,16 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
       *value = setting("STANDIN_VIRTUAL_MEMORY", 1);
       return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+      *value = setting("STANDIN_INTEGRATED", 0);
+      return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+      *value = setting("STANDIN_PLAIN_HOST_PAGES", 0);
+      return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+      *value = setting("STANDIN_FILE_HANDLES", 1);
+      return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
       *value = 1;
       return CUDA_SUCCESS;
@@ -94,6 +137,12 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
+}
+
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice gpu, CUdevice peer) {
+  ENTER();
+  *can = gpu != peer;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem(size_t* size, CUdevice) {
@@ -156,7 +205,7 @@ CUresult cuMemGetAllocationGranularity(size_t* size, const CUmemAllocationProp* 
   ENTER();
   check_properties(properties);
   *size = kGranularity;
-  const bool is_host = properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+  const bool is_host = is_on_host(properties);
   return is_host && !setting("STANDIN_HOST_PAGES", 1) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
@@ -185,20 +234,25 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
   ENTER();
   check_properties(properties);
   require(size == kPage && flags == 0, "only single pages are modelled");
-  const bool is_host = properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+  if (properties->requestedHandleTypes & kFabric && !setting("STANDIN_IMEX_CHANNEL", 0)) {
+    return CUDA_ERROR_NOT_PERMITTED;
+  }
+  if (properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA &&
+      !setting("STANDIN_NUMA_RIGHTS", 1)) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  const bool is_host = is_on_host(properties);
   const int owner = is_host ? kHost : properties->location.id;
   if (!is_host && state.held[owner] + size > gpu_size()) return CUDA_ERROR_OUT_OF_MEMORY;
   state.held[owner] += size;
-  auto* page = new Page{owner, state.take_offset()};
-  state.handles.insert(page);
-  *handle = reinterpret_cast<CUmemGenericAllocationHandle>(page);
-  return CUDA_SUCCESS;
+  return hand_out(
+      new Page{owner, state.bytes + state.take_offset(), properties->requestedHandleTypes}, handle);
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   ENTER();
-  auto* page = reinterpret_cast<Page*>(handle);
-  require(state.handles.erase(page), "released an unknown page");
+  Page* page = known(handle);
+  state.handles.erase(state.handles.find(page));
   drop(page);
   return CUDA_SUCCESS;
 }
@@ -206,8 +260,7 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags) {
   ENTER();
-  auto* page = reinterpret_cast<Page*>(handle);
-  require(state.handles.count(page), "mapped an unknown page");
+  Page* page = known(handle);
   require(address % kPage == 0 && size == kPage && offset == 0 && flags == 0, "bad mapping");
   auto reservation = state.reservations.upper_bound(address);
   require(reservation != state.reservations.begin(), "mapped below every reservation");
@@ -234,6 +287,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc*
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
+  while ((state.is_unmapping_stalled = state.stalls_unmapping.load())) usleep(1000);
   ENTER();
   require(!state.is_capturing(), "unmapped during a capture");
   require(!state.is_in_use(address, size), "unmapped a page that queued work uses");
@@ -243,4 +297,52 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
     drop(mapping.mapped().page);
   }
   return CUDA_SUCCESS;
+}
+
+// ---- Sharing ----
+
+CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
+  ENTER();
+  current_gpu();
+  *base = address / kPage * kPage;
+  *size = kPage;
+  return state.mappings.count(*base) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+  ENTER();
+  const auto mapping = state.mappings.find(reinterpret_cast<CUdeviceptr>(address) / kPage * kPage);
+  if (mapping == state.mappings.end()) return CUDA_ERROR_INVALID_VALUE;
+  ++mapping->second.page->references;
+  return hand_out(mapping->second.page, handle);
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
+                                                CUmemGenericAllocationHandle handle) {
+  ENTER();
+  *properties = {};
+  properties->requestedHandleTypes =
+      static_cast<CUmemAllocationHandleType>(known(handle)->handle_types);
+  return CUDA_SUCCESS;
+}
+
+// The descriptor's position says which page of the file it stands for.
+CUresult cuMemExportToShareableHandle(void* result, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+  ENTER();
+  require(type == kFile && flags == 0, "only exports as a file are modelled");
+  if (!(known(handle)->handle_types & type)) return CUDA_ERROR_INVALID_VALUE;
+  const int file = open(("/proc/self/fd/" + std::to_string(state.file)).c_str(), O_RDWR);
+  lseek(file, known(handle)->bytes - state.bytes, SEEK_SET);
+  *static_cast<int*>(result) = file;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* shared,
+                                        CUmemAllocationHandleType type) {
+  ENTER();
+  require(type == kFile, "only imports of a file are modelled");
+  const auto file = static_cast<int>(reinterpret_cast<intptr_t>(shared));
+  return hand_out(new Page{kAnotherProcess, map_file(file, lseek(file, 0, SEEK_CUR), kPage)},
+                  handle);
 }

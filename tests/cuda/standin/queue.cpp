@@ -33,7 +33,7 @@ void visit(int gpu, CUdeviceptr start, size_t size,
     require(mapping != state.mappings.end(), "illegal address: it is not mapped");
     require(mapping->second.users.count(gpu), "illegal address: this GPU has no access");
     length = std::min(size - done, kPage - within);
-    body(state.bytes + mapping->second.page->offset + within, done, length);
+    body(mapping->second.page->bytes + within, done, length);
   }
 }
 
@@ -165,6 +165,15 @@ CUresult cuEventQuery(CUevent event) {
     if (stream->finished < mark) return CUDA_ERROR_NOT_READY;
   }
   return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  ENTER();
+  require(!resolve(stream)->is_capturing, "made a graph wait for work outside it");
+  const auto wait = [marks = known(event)->marks] {
+    for (const auto& [other, mark] : marks) run_until(other, mark);
+  };
+  return enqueue(stream, {wait, {}});
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {

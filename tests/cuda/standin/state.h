@@ -6,8 +6,10 @@
 
 #include <cuda.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
@@ -20,7 +22,8 @@
 
 constexpr size_t kGranularity = 2 << 20;
 constexpr size_t kPage = 2 * kGranularity;  // The one size of page that is modelled.
-constexpr int kHost = -1;
+constexpr size_t kAllBytes = 1ull << 38;
+constexpr int kHost = -1, kAnotherProcess = -2;
 
 inline void require(bool is_true, const char* complaint) {
   if (is_true) return;
@@ -28,9 +31,16 @@ inline void require(bool is_true, const char* complaint) {
   abort();
 }
 
+inline char* map_file(int file, size_t offset, size_t size) {
+  void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
+  require(bytes != MAP_FAILED, "cannot map the file behind the pages");
+  return static_cast<char*>(bytes);
+}
+
 struct Page {
   int owner;
-  size_t offset;
+  char* bytes;
+  int handle_types = 0;
   int references = 1;
 };
 
@@ -65,6 +75,8 @@ struct CUctx_st {
 };
 
 struct State {
+  State() { require(ftruncate(file, kAllBytes) == 0, "cannot size the file behind the pages"); }
+
   std::recursive_mutex mutex;
   bool is_started = false;
   std::map<int, CUctx_st> contexts;
@@ -75,16 +87,18 @@ struct State {
   CUdeviceptr next_address = 1ull << 50;
   std::map<CUdeviceptr, size_t> reservations;
   std::map<CUdeviceptr, Mapping> mappings;
-  std::set<Page*> handles;
+  std::multiset<Page*> handles;
   std::map<int, size_t> held;
-  char* bytes = static_cast<char*>(mmap(nullptr, 1ull << 38, PROT_READ | PROT_WRITE,
-                                        MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  // A file, so that another process can map a page of it.
+  int file = memfd_create("stand-in GPU", MFD_CLOEXEC);
+  char* bytes = map_file(file, 0, kAllBytes);
   size_t next_offset = 0;
   std::vector<size_t> spare_offsets;
 
   std::map<std::string, long> calls;
   std::string failing;
   long failing_call = 0;
+  std::atomic<bool> stalls_unmapping = false, is_unmapping_stalled = false;
 
   bool fails(const char* name) {
     ++calls[""];

@@ -15,15 +15,16 @@ extension Allocator {
     return size == 0 ? 0 : try allocateUnderLock(size, stream: stream, pool: pool)
   }
 
-  /// Makes a block of a pool live again where it once was, with its bytes as they are.
+  /// Makes a block live again where it once was, with its bytes as they are.
   public func allocate(at address: Address, size: UInt, stream: Stream, pool: Pool)
     throws(AllocatorError)
   {
     lock.lock()
     defer { lock.unlock() }
     let request = try makeRequest(size, stream: stream, pool: pool)
+    inFlight.reclaim(thorough: true, &store, &ledger)
     guard size > 0, !hasBuffers, address % UInt(traits.alignment) == 0,
-      let heap = store.allHeaps.first(where: { $0.memory.holds(address) }), heap.arena.isPrivate,
+      let heap = store.allHeaps.first(where: { $0.memory.holds(address) }), !heap.arena.isSealed,
       heap.arena.lane.pool == pool, heap.arena.lane.stream == request.stream,
       case let offset = Int(address - heap.memory.base),
       let free = heap.blocks.first(where: { $0.end > offset }),

@@ -4,6 +4,8 @@ public struct BlockInfo {
   public var contents: UnsafeMutableRawPointer?
   public var stream: Stream
   public var isSpilled: Bool
+  public var hasOtherStreams = false
+  public var pool: Pool = 0
 }
 
 /// A stretch of held memory in one state.
@@ -51,7 +53,8 @@ extension Allocator {
     return BlockInfo(
       requested: block.requested, size: block.size,
       contents: isOrphaned ? nil : device.contents(of: block.extent, address: address),
-      stream: block.arena.lane.stream, isSpilled: block.arena.backing == .spill)
+      stream: block.arena.lane.stream, isSpilled: block.heap.spilled > 0,
+      hasOtherStreams: block.otherStreams != nil, pool: block.arena.lane.pool)
   }
 
   /// All held memory, by heap and then by offset.
@@ -94,7 +97,7 @@ extension Allocator {
         heap: heapNumber, bytes: bytes, requested: requested,
         address: block.isUnused ? block.heap.extent(bytes).start : block.address,
         stream: hasQueue ? lane.stream : 0, pool: lane.pool, state: state,
-        isSpilled: block.arena.backing == .spill)
+        isSpilled: block.heap.spilled > 0)
     }
   }
 }

@@ -23,6 +23,7 @@ extension Allocator {
       refreshLimit()
       if let block = grow(&attempt, within: ledger.counts.limit) { return block }
 
+      if attempt.flushes == 0 { ledger.countRetry() }
       if mayGainByPurging(attempt), purge(.resident) > 0,
         let block = grow(&attempt, within: ledger.counts.limit)
       {
@@ -85,6 +86,6 @@ extension Allocator {
   /// would only drop those that the next smaller request can use.
   private func mayGainByPurging(_ attempt: Attempt) -> Bool {
     !ledger.counts.exceedingSystemRAM || !supply.growsByPages(under: settings.policy)
-      || attempt.refusal != nil
+      || attempt.refusal != nil || hasFreedStraddlingBlock
   }
 }

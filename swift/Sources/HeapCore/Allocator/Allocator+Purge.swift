@@ -1,7 +1,7 @@
 /// Giving cached memory back to the device. None of this ever waits for queued work.
 extension Allocator {
   public func emptyCache() {
-    lock.holding {
+    releasingAfterTheLock {
       inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
     }
@@ -9,7 +9,7 @@ extension Allocator {
 
   /// One look by the background thread.
   public func tend(atMillisecond now: Int) {
-    lock.holding {
+    releasingAfterTheLock {
       guard !isOrphaned, !inFlight.isCapturing else { return }
       slabs.recallLoans(&store, &ledger)
       let stats = snapshot()
@@ -42,6 +42,13 @@ extension Allocator {
     ledger.countPurge(of: released)
     budget.startOver(used: store.used)
     return released
+  }
+
+  /// Runs `purge` under the lock, and the device's slow part of it afterwards.
+  private func releasingAfterTheLock(_ purge: () -> Void) {
+    guard !isOrphaned, let slow = abilities.slowReleases else { return lock.holding(purge) }
+    lock.holding { slow.postponingReleases(purge) }
+    slow.finishReleases()
   }
 
   /// Gives back what the cache holds above the limits.

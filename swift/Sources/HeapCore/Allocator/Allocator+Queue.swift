@@ -28,7 +28,10 @@ extension Allocator {
   }
 
   /// Until `endCapture`, no thread flushes, unmaps or asks about queued work.
-  public func beginCapture() { lock.holding { inFlight.beginCapture() } }
+  public func beginCapture() {
+    lock.holding { inFlight.beginCapture() }
+    abilities.slowReleases?.finishReleases()
+  }
 
   public func endCapture() throws(AllocatorError) {
     try lock.holding { () throws(AllocatorError) in try inFlight.endCapture() }

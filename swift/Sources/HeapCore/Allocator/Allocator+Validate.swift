@@ -28,11 +28,14 @@ extension Allocator {
       }
     }
     let (counts, heaps) = (ledger.counts, Array(store.allHeaps))
-    let spilled = heaps.filter { $0.memory.backing == .spill }
+    let awaited = store.allBlocks.filter { $0.state == .waiting }.map(\.size)
     audit.expect(audit.live == counts.live, "live adds up")
     audit.expect(audit.inFlight == counts.inFlight, "in flight adds up")
     audit.expect(heaps.reduce(0) { $0 + $1.held } == counts.held, "held adds up")
-    audit.expect(spilled.reduce(0) { $0 + $1.held } == counts.spilled, "spilled adds up")
+    audit.expect(heaps.reduce(0) { $0 + $1.spilled } == counts.spilled, "spilled adds up")
+    audit.expect(
+      awaited.count == counts.awaitedBlocks && awaited.reduce(0, +) == counts.awaited,
+      "awaited adds up")
     audit.expect(counts.live + counts.inFlight <= store.used, "blocks hold what was asked")
     audit.expect(counts.peakHeld >= counts.held, "peak held is a peak")
     audit.expect(counts.peakLive >= counts.live, "peak live is a peak")

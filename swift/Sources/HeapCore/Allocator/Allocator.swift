@@ -14,6 +14,7 @@ public final class Allocator: @unchecked Sendable {
   let abilities: Abilities
   var settings = Settings()
   var spillFolderNames = LastingTexts()
+  var pagingCallback: ((Int) -> Bool)?
   var flushCallback: (() -> FlushOutcome)?
   var waitCallback: (() -> WaitOutcome)?
 

@@ -8,10 +8,14 @@ struct Heap: Linked {
   var pages: PageMap?
   var firstBlock: Ref<Block>?
   var held = 0
+  /// The bytes at the end of a resident heap that are spilled all the same.
+  var spilledTail = 0
 }
 
 extension Ref<Heap> {
   var isEmpty: Bool { self.firstBlock?.state == .free && self.firstBlock?.after == nil }
+
+  var spilled: Int { self.memory.backing == .spill ? self.held : self.spilledTail }
 
   var blocks: some Sequence<Ref<Block>> {
     sequence(state: self.firstBlock) { upcoming in

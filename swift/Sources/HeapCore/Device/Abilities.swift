@@ -55,6 +55,20 @@ public protocol Spilling: Device {
   func spillCapacity(spilled: Int) throws(DeviceError) -> Int
 }
 
+/// One heap can have pages of both backings.
+public protocol Straddling: Spilling, PageCommitting {
+  /// Commits all of the pages or none, whatever the backing of their heap.
+  func commit(_ pages: Extent, as backing: Backing) throws(DeviceError)
+}
+
+/// Giving memory back may wait for queued work, which should not be done under the lock.
+public protocol SlowlyReleasing: Device {
+  /// Only notes what `purge` gives back. The device finishes that before it takes more memory.
+  func postponingReleases(_ purge: () -> Void)
+  /// Called with or without the lock.
+  func finishReleases()
+}
+
 /// Spilled pages are those of files.
 public protocol FileSpilling: Spilling, PageCommitting {
   /// Throws if `folder` cannot hold spill files; otherwise new spill heaps go there.
@@ -95,6 +109,8 @@ struct Abilities {
   let queue: (any Queueing)?
   let buffers: (any BufferMaking)?
   let spilling: (any Spilling)?
+  let straddling: (any Straddling)?
+  let slowReleases: (any SlowlyReleasing)?
   let files: (any FileSpilling)?
   let forks: (any ForkSurviving)?
   let peers: (any PeerSharing)?
@@ -105,6 +121,8 @@ struct Abilities {
     queue = device as? any Queueing
     buffers = device as? any BufferMaking
     spilling = device as? any Spilling
+    straddling = device as? any Straddling
+    slowReleases = device as? any SlowlyReleasing
     files = device as? any FileSpilling
     forks = device as? any ForkSurviving
     peers = device as? any PeerSharing

@@ -63,6 +63,7 @@ struct InFlight: ~Copyable {
   mutating func take(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger) {
     if block.otherStreams == nil { return retire(block, &store, &ledger) }
     ledger.countInFlight(block.requested)
+    ledger.countAwaited(1, ofSize: block.size)
     waiting.add(block, mayFence: !isCapturing)
   }
 
@@ -127,6 +128,7 @@ struct InFlight: ~Copyable {
         if stillBusy < patience { continue } else { break }
       }
       waiting.remove(block)
+      ledger.countAwaited(-1, ofSize: block.size)
       complete(block, &ledger)
       retire(block, &store, &ledger)
     }

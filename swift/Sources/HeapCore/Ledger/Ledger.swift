@@ -105,6 +105,12 @@ struct Ledger: ~Copyable {
   /// Negative as they leave it.
   mutating func countInFlight(_ bytes: Int) { counts.inFlight &+= bytes }
 
+  /// `blocks` is 1 as one begins to wait for other streams, and -1 as it ends.
+  mutating func countAwaited(_ blocks: Int, ofSize size: Int) {
+    counts.awaitedBlocks += blocks
+    counts.awaited += blocks * size
+  }
+
   // MARK: The device
 
   /// Negative as they go back.
@@ -121,6 +127,7 @@ struct Ledger: ~Copyable {
   mutating func countHeapReleased() { counts.heapsReleased += 1 }
   mutating func countBufferMade() { counts.buffersMade += 1 }
   mutating func countWait() { counts.waits += 1 }
+  mutating func countRetry() { counts.retries += 1 }
   mutating func countOutOfMemory() { counts.outOfMemoryErrors += 1 }
 
   mutating func countPurge(of bytes: Int) {

@@ -17,6 +17,11 @@ public struct Stats: Sendable {
   /// Every wait for the queue, and those among them that emptied it.
   public var waits = 0
   public var flushes = 0
+  /// Requests that could not simply grow.
+  public var retries = 0
+  /// The whole sizes and the number of the freed blocks that wait for other streams.
+  public var awaited = 0
+  public var awaitedBlocks = 0
   public var outOfMemoryErrors = 0
   public var deviceCalls = 0
   /// All the bytes ever committed or moved.

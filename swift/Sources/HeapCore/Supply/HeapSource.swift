@@ -29,9 +29,34 @@ struct HeapSource {
     }
   }
 
+  /// The same for a resident heap whose last `spilledTail` bytes are spilled.
+  func addHeap(
+    size: Int, spilledTail: Int, on straddling: any Straddling, to arena: Ref<Arena>,
+    _ store: inout BlockStore, _ ledger: inout Ledger
+  ) throws(DeviceError) -> Ref<Block> {
+    ledger.countDeviceCall()
+    let (memory, head) = (try device.makeHeap(size: size, backing: .resident), size - spilledTail)
+    do throws(DeviceError) {
+      try straddling.commit(Extent(heap: memory, offset: head, length: spilledTail), as: .spill)
+      try straddling.commit(Extent(heap: memory, offset: 0, length: head), as: .resident)
+      guard let block = store.addHeap(memory, to: arena, byPages: false) else {
+        throw .noRoomForRecords
+      }
+      block.heap.spilledTail = spilledTail
+      ledger.countHeapMade()
+      ledger.countHeld(head, .resident)
+      ledger.countHeld(spilledTail, .spill)
+      return block
+    } catch {
+      device.releaseHeap(memory)
+      throw error
+    }
+  }
+
   /// The heap is empty, and no queued work uses it.
   func release(_ heap: Ref<Heap>, _ store: inout BlockStore, _ ledger: inout Ledger) {
-    ledger.countHeld(-heap.held, heap.memory.backing)
+    ledger.countHeld(-heap.spilled, .spill)
+    ledger.countHeld(heap.spilled - heap.held, .resident)
     ledger.countDeviceCall()
     ledger.countHeapReleased()
     device.releaseHeap(heap.memory)

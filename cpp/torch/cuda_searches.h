@@ -1,0 +1,44 @@
+// Recognises code that finds out what fits by running out of memory, which paging would defeat.
+#pragma once
+
+#include <dlfcn.h>
+#include <execinfo.h>
+
+#include <array>
+#include <atomic>
+#include <span>
+#include <string_view>
+
+namespace metalheap::cuda {
+
+// Smaller workspaces may page, so that cuDNN still has a plan left on a full GPU.
+constexpr size_t kHugeWorkspace = 256 << 20;
+
+// Python's answer to whether a batch-size finder is running. It takes Python's lock.
+inline std::atomic<bool (*)()> is_finder_running = nullptr;
+
+// torch asks for a workspace like any other block, so only the stack tells: a convolution is
+// running, and has not come by way of a function that makes a tensor.
+inline bool is_asked_for_workspace() {
+  std::array<void*, 48> frames;
+  const size_t count = backtrace(frames.data(), frames.size());
+  for (void* frame : std::span(frames).first(count)) {
+    Dl_info function;
+    if (!dladdr(frame, &function) || !function.dli_sname) continue;
+    const auto has = [name = std::string_view(function.dli_sname)](const char* word) {
+      return name.find(word) != name.npos;
+    };
+    if (has("empty") || has("resize")) return false;
+    if (has("convolution")) return true;
+  }
+  return false;
+}
+
+// An mh_paging_callback.
+inline int32_t refuses_paging(void*, size_t size) {
+  if (size >= kHugeWorkspace && is_asked_for_workspace()) return true;
+  const auto ask = is_finder_running.load();
+  return ask && ask();
+}
+
+}  // namespace metalheap::cuda
