@@ -33,7 +33,7 @@ class Allocator final : public IMPSAllocator {
     const void* from = getSharedBufferPtr(source).first;
     void* to = const_cast<void*>(getSharedBufferPtr(target).first);
     TORCH_CHECK(from && to, "only shared buffers from the MPS allocator can be copied");
-    TORCH_CHECK(state->queue.can_wait(), "cannot copy a buffer on an MPS stream's own queue");
+    TORCH_CHECK(state->queue.can_wait(), "cannot copy a buffer inside a dispatch queue");
     state->queue.synchronize();
     std::memcpy(to, from, count);
   }
@@ -150,8 +150,9 @@ class Allocator final : public IMPSAllocator {
   // buffers in flight come back sooner. The cache can be reused or purged, so it is headroom.
   ssize_t getLowWatermarkValue() const override {
     if (!state->is_active()) return stock().getLowWatermarkValue();
-    state->pacer.after_graph();
-    if (!state->commits_early()) return std::numeric_limits<ssize_t>::max();
+    const bool may_commit = state->commits_early();
+    if (state->pacer.after_graph(may_commit)) return 0;
+    if (!may_commit) return std::numeric_limits<ssize_t>::max();
     const mh_stats stats = state->stats(mh_peek_stats);
     const uint64_t limit = pressure_point(stats), used = stats.live + stats.in_flight;
     return limit > used ? static_cast<ssize_t>((limit - used) >> 20) : 0;

@@ -23,6 +23,7 @@ class Pacer {
   void start() {
     queue_.try_fences();
     check(mh_set_flush_callback(heap_, &flush, this));
+    check(mh_set_wait_callback(heap_, queue_.has_fences() ? &wait : nullptr, this));
   }
 
   void stop() { operators_.listen(false); }
@@ -30,17 +31,30 @@ class Pacer {
   // The operator that asked has yet to encode its work, so a commit here comes before that.
   void after_request() {
     queue_.note_use();
-    if (!follow_limit()) return;
-    queue_.can_wait() ? queue_.commit() : queue_.watch();
+    const bool is_past_limit = follow_limit();
+    if (!queue_.can_wait()) {
+      if (is_past_limit) queue_.watch();
+    } else if (take_commit_request() || is_past_limit) {
+      queue_.commit();
+    }
   }
 
   // MPSGraph may have committed by itself, and left its last work in a new command buffer.
-  void after_graph() {
-    if (queue_.streams.entered()) queue_.watch();
+  // Returns whether torch should commit that one now.
+  bool after_graph(bool may_commit) {
+    if (!queue_.streams.entered()) return false;
+    queue_.watch();
+    return may_commit && take_commit_request();
   }
 
  private:
   static constexpr std::chrono::milliseconds kLongestRelease{50};
+
+  bool take_commit_request() {
+    int32_t is_wanted = 0;
+    check(mh_take_commit_request(heap_, &is_wanted));
+    return is_wanted;
+  }
 
   // Past the limit, each operator gets a command buffer of its own. Returns whether that is so.
   bool follow_limit() {
@@ -54,6 +68,16 @@ class Pacer {
   void before_operator(bool writes_in_place) {
     if (!queue_.can_wait() || !follow_limit()) return;
     writes_in_place ? queue_.commit() : queue_.watch();
+  }
+
+  static int32_t wait(void* context) noexcept {
+    auto& self = *static_cast<Pacer*>(context);
+    return as_callback([&]() -> int32_t {
+      if (!self.queue_.can_wait() || !self.queue_.wait_for_oldest()) return MH_FLUSH_UNSAFE;
+      if (!self.queue_.is_drained()) return MH_FLUSH_DONE;
+      self.await_release();
+      return MH_WAIT_DRAINED;
+    });
   }
 
   static int32_t flush(void* context) noexcept {

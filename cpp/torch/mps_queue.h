@@ -7,7 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <limits>
-#include <string>
+#include <string_view>
 
 #include "mps_failures.h"
 #include "mps_fences.h"
@@ -23,9 +23,10 @@ class Queue {
     pthread_atfork(nullptr, nullptr, [] { is_forked_ = true; });
   }
 
-  // Tries a fence on a command buffer of its own. Without fences, only synchronize() works.
+  // Tries a fence on a command buffer of its own: its handler must read the status, and run where
+  // can_wait() is false. Without fences, only synchronize() works.
   void try_fences() {
-    TORCH_CHECK(can_wait(), "cannot install on an MPS stream's own queue");
+    TORCH_CHECK(can_wait(), "cannot install from inside a dispatch queue");
     MPSStream* stream = streams.current();
     Streams::enter(stream, [&] {
       commit_and_wait(stream);
@@ -38,13 +39,10 @@ class Queue {
 
   bool has_fences() const { return has_fences_.load(std::memory_order_acquire); }
 
-  // On a stream's queue, entering it would deadlock and a commit would end an open encoder. In a
-  // completion handler, a wait would hold up the handlers that it is waiting for.
-  bool can_wait() {
-    if (is_forked_ || streams.entered()) return false;
-    const std::string* handlers = handlers_queue_.load(std::memory_order_acquire);
-    return !handlers || *handlers != current_queue();
-  }
+  // Not on any dispatch queue. On a stream's, or one entered from there, entering the stream's
+  // would deadlock and a commit would end an open encoder. In a completion handler, a wait would
+  // hold up the handlers that it is waiting for.
+  static bool can_wait() { return !is_forked_ && is_plain_thread(); }
 
   // ---- Committing ----
 
@@ -77,13 +75,13 @@ class Queue {
 
   // ---- Waiting ----
 
-  enum class Wait { kGaveUp, kMoreQueued, kDrained };
+  bool is_drained() { return fences_.queued() == 0 && !has_uncommitted_use(); }
 
-  Wait wait_for_oldest() {
+  // Returns false on Ctrl-C or if the GPU is stuck.
+  bool wait_for_oldest() {
     // With a second one queued, the GPU has work to go on with when the wait ends.
     if (fences_.queued() < 2) commit_used_streams();
-    if (!fences_.wait(1, kShortPatience)) return Wait::kGaveUp;
-    return fences_.queued() == 0 && !has_uncommitted_use() ? Wait::kDrained : Wait::kMoreQueued;
+    return fences_.wait(1, kShortPatience);
   }
 
   // synchronize(), except that it returns false on Ctrl-C or if the GPU is stuck.
@@ -142,8 +140,10 @@ class Queue {
 
   static uint64_t bit_of(MPSStream* stream) { return uint64_t{1} << id_of(stream); }
 
-  static const char* current_queue() {
-    return dispatch_queue_get_label(DISPATCH_CURRENT_QUEUE_LABEL);
+  // Outside any queue, libdispatch names the main queue or a global one.
+  static bool is_plain_thread() {
+    const std::string_view label = dispatch_queue_get_label(DISPATCH_CURRENT_QUEUE_LABEL);
+    return label == "com.apple.main-thread" || label.starts_with("com.apple.root.");
   }
 
   void commit_used_streams() {
@@ -177,8 +177,7 @@ class Queue {
     if (status == metal::kStatusError) {
       if (!kTorchReadsEveryStatus) post_failure(stream, metal::error_code(commands));
       has_failed_ = true;
-    } else if (status == metal::kStatusCompleted) {
-      if (!handlers_queue_.load()) handlers_queue_ = new std::string(current_queue());
+    } else if (status == metal::kStatusCompleted && !is_plain_thread()) {
       has_fences_ = true;
     }
   }
@@ -188,8 +187,6 @@ class Queue {
   Fences fences_;
   std::atomic<bool> has_fences_{false}, has_failed_{false};
   std::atomic<uint64_t> used_streams_{0};
-  // The label of the dispatch queue on which Metal runs completion handlers.
-  std::atomic<const std::string*> handlers_queue_{nullptr};
 };
 
 }  // namespace metalheap::mps

@@ -33,7 +33,6 @@ class Streams {
 
   // The stream on whose serial queue this thread is running, or null.
   MPSStream* entered() {
-    remember(at::mps::getDefaultMPSStream());
     current();
     return static_cast<MPSStream*>(dispatch_get_specific(this));
   }
@@ -41,6 +40,8 @@ class Streams {
   // Every stream seen so far.
   template <class Visit>
   void for_each(Visit visit) {
+    remember(at::mps::getDefaultMPSStream());
+    current();
     for (auto& slot : seen_) {
       if (auto* stream = slot.load(std::memory_order_acquire)) visit(stream);
     }

@@ -17,6 +17,7 @@ pytestmark = [
 
 # Its working set is 192 MiB, so that passing it is quick.
 SMALL_MAC = {"METAL_STAND_IN_RAM": str(256 * MIB)}
+WAITING = "tests/metal/imitated/test_waiting.py"
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +53,17 @@ def test_the_contract_suite_passes(metal, gpu):
 def test_the_device_the_adapter_and_paging_pass(mps):
     files = ["test_device.py", "test_paging.py", "test_mps.py", "imitated"]
     paths = [f"tests/metal/{file}" for file in files]
-    run_pytest(*paths, "-m", "", env={**mps, **SMALL_MAC}, at_least=85)
+    run_pytest(*paths, "-m", "", f"--ignore={WAITING}", env={**mps, **SMALL_MAC}, at_least=82)
+
+
+def test_waiting_passes_far_below_the_limit(mps):
+    run_pytest(WAITING, env=mps, at_least=15)
 
 
 def test_the_doctor_skips_torch_where_it_lacks_the_device(metal):
     report = doctor(metal)
     assert "Beside stock" not in report
-    assert report.endswith("5 passed, 0 failed, 12 skipped.\n")
+    assert report.endswith("5 passed, 0 failed, 13 skipped.\n")
 
 
 def test_the_doctor_passes_and_ends_beside_stock(mps):
@@ -67,4 +72,4 @@ def test_the_doctor_passes_and_ends_beside_stock(mps):
     assert stock.split()[:2] == ["metal", "stock"]
     assert ours.split()[1::3] == ["metalheap", "identical"]
     assert int(stock.split()[2]) > 0 and int(ours.split()[2]) > 0
-    assert tally == "17 passed, 0 failed, 0 skipped."
+    assert tally == "18 passed, 0 failed, 0 skipped."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import metalheap
@@ -74,6 +75,23 @@ def readable_status(device: str) -> str:
     return "a completion handler ran, and read the status"
 
 
+def early_commits(device: str) -> str:
+    """On another thread, as a backward pass is. No buffer fits the next, so each must come back."""
+    sizes = [2 * MIB + mark * MIB // 32 for mark in range(48)]
+
+    def work() -> list[Tensor]:
+        return [_filled(size, mark)[-4:].clone() for mark, size in enumerate(sizes)]
+
+    with installed(device), ThreadPoolExecutor(1) as thread:
+        metalheap.reset_peak_stats("mps")
+        wrong = _count_wrong(thread.submit(work).result())
+        peak = metalheap.stats("mps").peak_held
+    expect(wrong == 0, f"{wrong} of 48 copies were wrong")
+    summary = f"{sum(sizes) // MIB} MiB of queued work held {peak // MIB} MiB at most"
+    expect(peak <= sum(sizes) // 2, f"waiting brought no memory back: {summary}")
+    return summary
+
+
 def failure_at_synchronize(device: str) -> str:
     import torch
 
@@ -120,6 +138,7 @@ CHECKS = [
     released_when_done,
     heaps_come_back,
     readable_status,
+    early_commits,
     failure_at_synchronize,
 ]
 BEYOND_RAM = [paging_by_operator, loud_failure]

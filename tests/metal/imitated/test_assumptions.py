@@ -17,6 +17,7 @@ BREAKS = {
     "released_when_done": ("releasesLate", "still retained"),
     "heaps_come_back": ("keepsHeaps", "lowered Metal's count by 0"),
     "readable_status": ("hidesStatus", "no completion handler"),
+    "early_commits": ("runsOnlyWhenAwaited", "brought no memory back"),
     "failure_at_synchronize": ("runsHandlersLate", "returned before"),
     "paging_by_operator": ("wiresEverything", "MPS backend out of memory"),
     "loud_failure": ("hidesFailures", "wrong bytes, with no error"),

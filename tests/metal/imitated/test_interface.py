@@ -172,22 +172,23 @@ def test_a_request_on_the_streams_queue_overshoots_and_the_next_one_flushes(stan
 
 
 def test_a_gpu_error_during_a_flush_reaches_the_caller(stand_in):
-    metalheap.set_memory_limit("32MiB", "mps")
-    new(24 * MIB).fill_(1)
+    """So little is in flight that only the limit makes a request wait."""
+    metalheap.set_memory_limit("4MiB", "mps")
+    new(3 * MIB).fill_(1)
     stand_in.stand_in_fail_next_wait()
     with pytest.raises(IndexError, match="out of bounds"):
-        new(16 * MIB)
-    assert new(16 * MIB).nbytes == 16 * MIB
+        new(2 * MIB)
+    assert new(2 * MIB).nbytes == 2 * MIB
 
 
 def test_streams_do_not_share_busy_buffers_and_a_flush_waits_for_all(stand_in):
-    metalheap.set_memory_limit("32MiB", "mps")
+    metalheap.set_memory_limit("8MiB", "mps")
     stand_in.stand_in_set_stream(1)
-    busy = new(12 * MIB).fill_(1).data_ptr()
+    busy = new(3 * MIB).fill_(1).data_ptr()
     stand_in.stand_in_set_stream(0)
-    first = new(12 * MIB)
+    first = new(3 * MIB)
     assert first.data_ptr() != busy
-    second = new(12 * MIB)
+    second = new(3 * MIB)
     stats = metalheap.stats("mps")
     assert (stats.live, stats.in_flight, stats.spilled) == (first.nbytes + second.nbytes, 0, 0)
 

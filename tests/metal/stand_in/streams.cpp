@@ -103,6 +103,17 @@ long stand_in_unfinished() {
   return mh_stand_in_unfinished(at::mps::getCurrentMPSStream()->commandQueue());
 }
 void stand_in_synchronize() { wait_for(at::mps::getCurrentMPSStream()); }
+void stand_in_run_empty_graph() {
+  encode_graph(at::mps::getCurrentMPSStream(), [] {});
+}
+void stand_in_run_on_nested_queue(void (*work)()) {
+  static const auto queue = dispatch_queue_create("stand-in graph cache", nullptr);
+  on_queue(at::mps::getCurrentMPSStream(), [=] {
+    dispatch_sync(queue, ^{
+      work();
+    });
+  });
+}
 void stand_in_set_stream(int id) { current_id = id; }
 void stand_in_fail_next_wait() { fails_next_wait = true; }
 void stand_in_run_on_queue(void (*work)()) { on_queue(at::mps::getCurrentMPSStream(), work); }

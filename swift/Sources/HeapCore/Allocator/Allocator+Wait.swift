@@ -45,6 +45,7 @@ extension Allocator {
     guard mayWait else { return nil }
     var waits = 0
     repeat {
+      shedToLimit()  // Ends an overshoot, before a new block pins its heap.
       if let arena = store.arena(for: request) { supply.dissolveIdleBuffers(in: arena, &store) }
       if let block = cachedBlock(for: request) { return block }
       // A little memory in flight is not worth an empty queue.
