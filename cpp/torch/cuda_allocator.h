@@ -32,7 +32,8 @@ class Adapter final : public caching::CUDAAllocator {
 
   // ---- Blocks ----
 
-  c10::DataPtr allocate(size_t size) override {
+  // This and free_block are the hot path, where the calls would cost more than what they do.
+  [[gnu::flatten]] c10::DataPtr allocate(size_t size) override {
     if (is_detached) return stock->allocate(size);
     const DeviceIndex device = c10::cuda::current_device();
     const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
@@ -329,6 +330,6 @@ class Adapter final : public caching::CUDAAllocator {
 // Never destroyed: tensors outlive the interpreter.
 inline Adapter* adapter = nullptr;
 
-inline void free_block(void* address) { adapter->raw_delete(address); }
+[[gnu::flatten]] inline void free_block(void* address) { adapter->raw_delete(address); }
 
 }  // namespace metalheap::cuda

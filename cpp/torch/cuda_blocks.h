@@ -56,7 +56,7 @@ inline std::vector<mh_range> held_ranges(mh_allocator* heap) {
 }
 
 // Which GPU to ask first about an address, since torch's deleter is not told, and a wrong guess
-// costs an error message. It is the last to have had a block in the same 4 GiB of addresses.
+// costs an error message. It is the last to have had a block in the same 256 MiB of addresses.
 class OwnerHints {
  public:
   void note(void* address, c10::DeviceIndex device) {
@@ -70,7 +70,7 @@ class OwnerHints {
 
  private:
   std::atomic<uint8_t>& at(void* address) {
-    return owners_[(reinterpret_cast<uintptr_t>(address) >> 32) % owners_.size()];
+    return owners_[(reinterpret_cast<uintptr_t>(address) >> 28) % owners_.size()];
   }
 
   std::array<std::atomic<uint8_t>, 1 << 15> owners_{};

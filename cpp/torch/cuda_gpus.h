@@ -88,7 +88,7 @@ class Gpus {
 
   // torch's own waits for the GPU too, and callers count on getting everything back.
   // Returns whether anything went back.
-  bool empty_cache(c10::DeviceIndex device) {
+  [[gnu::noinline]] bool empty_cache(c10::DeviceIndex device) {
     const uint64_t held = peek(device).held;
     if (held == 0) return false;
     if (read(mh_get_stats, heap(device)).in_flight > 0) mh_flush(heap(device));
@@ -164,7 +164,7 @@ class Gpus {
     return read(mh_get_settings, heap(device)).hard_limit;
   }
 
-  [[noreturn]] void run_out(const Block& wanted) {
+  [[noreturn, gnu::noinline]] void run_out(const Block& wanted) {
     const std::string cause = mh_last_error();
     statistics(wanted.device).count_failure();
     observers.ran_out(wanted, peek(wanted.device), room(wanted.device));

@@ -58,7 +58,7 @@ class Observers {
   using Action = caching::TraceEntry::Action;
 
   // torch promises trackers one call at a time, and forbids them Python's lock.
-  void track(Action action, const Block& block) {
+  [[gnu::noinline]] void track(Action action, const Block& block) {
     const caching::TraceEntry entry(action, block.device, reinterpret_cast<size_t>(block.address),
                                     block.requested, reinterpret_cast<cudaStream_t>(block.stream),
                                     to_id(block.pool), c10::getApproximateTime());

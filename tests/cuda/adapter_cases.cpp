@@ -191,7 +191,7 @@ void threads() {
   EXPECT(allocated().current == 0);
 }
 
-// Under the mps policy heaps are small, so both GPUs have blocks in the same 4 GiB of addresses.
+// Under the mps policy heaps are small, so both GPUs have blocks in the same 256 MiB of addresses.
 void neighbouring_gpus() {
   mh_settings settings{};
   settings.struct_size = sizeof settings;
@@ -201,7 +201,7 @@ void neighbouring_gpus() {
   auto first = tensor(512);
   use_gpu(1);
   auto second = tensor(1024);
-  EXPECT(address(first) >> 32 == address(second) >> 32);
+  EXPECT(address(first) >> 28 == address(second) >> 28);
   first.clear();
   EXPECT(allocated(0).current == 0 && allocated(1).current == 1024);
 }

@@ -78,11 +78,18 @@ func readSized<Value: BitwiseCopyable>(_ pointer: UnsafePointer<Value>?, into ze
 }
 
 /// Writes as much of such a struct as the caller's version has.
+@inline(__always)
 func writeSized<Value: BitwiseCopyable>(_ value: Value, to pointer: UnsafeMutablePointer<Value>?)
   throws(AllocatorError)
 {
   guard let pointer else { throw null("the result") }
   let (count, header) = (try sharedSize(pointer), MemoryLayout<Int>.size)
+  if count == MemoryLayout<Value>.size {
+    // The usual case, in which a copy of known length needs no call.
+    let size = UnsafeRawPointer(pointer).load(as: Int.self)
+    pointer.pointee = value
+    return UnsafeMutableRawPointer(pointer).storeBytes(of: size, as: Int.self)
+  }
   withUnsafeBytes(of: value) {
     UnsafeMutableRawBufferPointer(
       start: UnsafeMutableRawPointer(pointer) + header, count: count - header

@@ -41,10 +41,11 @@ extension Allocator {
   public func resetPeakStats() { lock.holding { withSlabsPaused { ledger.resetPeaks() } } }
 
   /// An orphan's blocks have no contents.
+  @inline(__always)
   public func describe(_ address: Address) throws(AllocatorError) -> BlockInfo {
     lock.lock()
     defer { lock.unlock() }
-    if let (extent, requested) = slabs.slot(at: address) {
+    if slabs.shards.isInUse, let (extent, requested) = slabs.slot(at: address) {
       return BlockInfo(
         requested: requested, size: extent.length,
         contents: device.contents(of: extent, address: address), stream: 0, isSpilled: false)
