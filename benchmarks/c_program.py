@@ -22,7 +22,7 @@ def c_workload(source: Path, name: str, scale: float) -> Workload:
             program = f"{folder}/{source.stem}"
             command = [
                 *shlex.split(os.environ.get("CC", "cc")),
-                *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", str(source)),
+                *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-pthread", str(source)),
                 *(f"-I{package / 'include'}", f"-L{package}", f"-Wl,-rpath,{package}"),
                 *("-lmetalheap", "-o", program),
             ]

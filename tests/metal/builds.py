@@ -9,7 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import ROOT
+from support import ROOT, WERROR
 
 BUILD = ROOT / "build" / "metal-stand-in"
 SOURCES = ROOT / "tests" / "metal" / "stand_in"
@@ -21,7 +21,7 @@ def build_all():
     swift = Path(shutil.which("swiftc")).resolve().parent.parent
     for_adapter = {
         "METALHEAP_CACHE_DIR": str(BUILD / "adapters"),
-        "CXX": f"{swift / 'bin/clang++'} -Wall -Wextra -Werror -isystem {swift / 'lib/swift'}",
+        "CXX": " ".join([f"{swift}/bin/clang++ -Wall -Wextra -isystem {swift}/lib/swift", *WERROR]),
     }
     BUILD.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(2) as pool:
@@ -37,7 +37,8 @@ def _build_library():
     """libmetalheap, with the imitation of Metal inside."""
     folders = ["cmake", "cpp/include", "swift/Sources", "swift/Tests/MetalStandIn"]
     inputs = [file for folder in folders for file in (ROOT / folder).rglob("*.*")]
-    options = [f"-DMETALHEAP_{each}" for each in ("METAL_STAND_IN=ON", "PYTHON=OFF", "WERROR=ON")]
+    settings = ("METAL_STAND_IN=ON", "PYTHON=OFF", f"WERROR={bool(WERROR)}")
+    options = [f"-DMETALHEAP_{each}" for each in settings]
     return _make(
         BUILD / "libmetalheap.so",
         [*inputs, ROOT / "CMakeLists.txt", SOURCES / "GPU.swift"],
@@ -53,7 +54,7 @@ def _build_backend(swift):
     (BUILD / "unit.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
     folders = [torch / "lib", swift / "lib/swift/linux"]
     command = [
-        *(swift / "bin/clang++", "-std=c++20", "-fblocks", "-shared", "-fPIC", "-Wall", "-Werror"),
+        *(swift / "bin/clang++", "-std=c++20", "-fblocks", "-shared", "-fPIC", "-Wall", *WERROR),
         *("-isystem", torch / "include", "-isystem", swift / "lib/swift", BUILD / "unit.cpp"),
         *("-o", backend, "-ltorch_cpu", "-lc10", "-ldispatch", "-lBlocksRuntime"),
         *(flag for folder in folders for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")),

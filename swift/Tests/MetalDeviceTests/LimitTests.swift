@@ -40,9 +40,10 @@ struct LimitTests {
   @Test func privateBuffersRefuseToPage() throws {
     let rig = try Rig(isPrivate: true)
     for _ in 0..<11 { _ = try rig.allocate(4.mebibytes) }
-    let error = #expect(throws: AllocatorError.self) { try rig.allocate(8.mebibytes) }
-    #expect(error?.kind == .outOfMemory)
-    #expect(error?.message.contains("private storage cannot page") == true)
+    #expect { try rig.allocate(8.mebibytes) } throws: {
+      guard let error = $0 as? AllocatorError else { return false }
+      return error.kind == .outOfMemory && error.message.contains("private storage cannot page")
+    }
     _ = try rig.allocate(4.mebibytes)
     try rig.check()
   }

@@ -40,8 +40,9 @@ struct PlacementTests {
       try rig.allocator.free(address)
       rig.allocator.emptyCache()
     }
-    let error = #expect(throws: AllocatorError.self) { try rig.allocate(maximum + 1) }
-    #expect(error?.kind == .bufferTooLarge)
+    #expect { try rig.allocate(maximum + 1) } throws: {
+      ($0 as? AllocatorError)?.kind == .bufferTooLarge
+    }
     try rig.check()
   }
 
@@ -83,9 +84,8 @@ struct PlacementTests {
   }
 
   @Test func aMissingGPUIsNamed() {
-    let error = #expect(throws: DeviceError.self) {
-      try MetalDevice(ordinal: 3, privateStorage: false)
+    #expect { try MetalDevice(ordinal: 3, privateStorage: false) } throws: {
+      ($0 as? DeviceError)?.cause == "Metal lists 1 GPUs, so there is no number 3"
     }
-    #expect(error?.cause == "Metal lists 1 GPUs, so there is no number 3")
   }
 }
