@@ -14,13 +14,15 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Fencing {
     func isOver(_ departure: ScriptedQueue.Position) -> Bool { queue.hasPassed(departure) }
   }
 
-  private lazy var table = AliasTable(Mapper(queue: queue))
+  private var table: AliasTable<Mapper>
   private var fences: [Fence: ScriptedQueue.Position] = [:]
   /// Of pages and of fences.
   private var serial = 0
 
   public init() {
-    super.init(alignment: 512, pageSize: DeviceTraits.cudaPageSize, costs: .cuda)
+    let queue = ScriptedQueue()
+    table = AliasTable(Mapper(queue: queue))
+    super.init(queue: queue, alignment: 512, pageSize: DeviceTraits.cudaPageSize, costs: .cuda)
     traits.paysForEachSpilledAccess = true
   }
 

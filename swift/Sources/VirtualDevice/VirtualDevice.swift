@@ -11,7 +11,7 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
 
   /// Change them only before an allocator has the device.
   public var traits: DeviceTraits
-  public let queue = ScriptedQueue()
+  public let queue: ScriptedQueue
   /// What it says that it can hold. Nil is its size.
   public var residentCapacity: Int?
   /// Nil when nothing can spill.
@@ -25,7 +25,8 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   private var heapBytes = 0
 
   /// With room for any trace.
-  init(alignment: Int, pageSize: Int, costs: Costs) {
+  init(queue: ScriptedQueue = ScriptedQueue(), alignment: Int, pageSize: Int, costs: Costs) {
+    self.queue = queue
     traits = DeviceTraits(
       name: "virtual", size: 4096.gibibytes, maxBufferLength: 1024.gibibytes, alignment: alignment,
       pageSize: pageSize, costs: costs)
