@@ -219,6 +219,7 @@ typedef struct mh_stats {
   uint64_t waits;   /* Every wait for the queue. Those that emptied it are also flushes. */
   uint64_t retries; /* Requests that found no room until a purge, flush or paging, if then. */
   uint64_t awaited, awaited_blocks; /* What is in flight because of mh_record_stream. */
+  uint64_t page_size; /* Heaps of pages are aligned to it, and take memory in such units. */
 } mh_stats;
 
 /* Also asks the device which work has finished and how much it can hold. */

@@ -270,7 +270,8 @@ class Adapter final : public caching::CUDAAllocator {
 
   caching::ShareableHandle shareIpcHandle(void* address) override {
     const auto block = gpus.find(address);
-    return block ? PageSender::share(*block) : stock->shareIpcHandle(address);
+    if (!block) return stock->shareIpcHandle(address);
+    return PageSender::share(*block, gpus.peek(block->device).page_size);
   }
 
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {

@@ -37,15 +37,17 @@ static_assert(std::has_unique_object_representations_v<SharedPages>);
 
 class PageSender {
  public:
-  static c10::cuda::CUDACachingAllocator::ShareableHandle share(const Block& block) {
+  static c10::cuda::CUDACachingAllocator::ShareableHandle share(const Block& block,
+                                                                size_t page_size) {
     static const PageSender& sender = *new PageSender;  // Its thread never ends.
-    const auto context = use_context(block.device);
     const auto start = reinterpret_cast<CUdeviceptr>(block.address);
-    SharedPages pages{{sender.secret_, 0, block.device}, 0, 0, sender.mailbox_.address(), 0};
-    check_driver(METALHEAP_DRIVER(cuMemGetAddressRange)(&pages.first.page, &pages.page_size, start),
-                 "find a tensor's page");
-    const size_t offset = start - pages.first.page;
-    pages.size = (offset + block.size() + pages.page_size - 1) / pages.page_size * pages.page_size;
+    const size_t offset = start % page_size;
+    const size_t size = (offset + block.size() + page_size - 1) / page_size * page_size;
+    SharedPages pages{{sender.secret_, start - offset, block.device},
+                      page_size,
+                      size,
+                      sender.mailbox_.address(),
+                      0};
     return {static_cast<ptrdiff_t>(offset),
             std::string(kHandlePrefix).append(reinterpret_cast<char*>(&pages), sizeof pages)};
   }

@@ -117,8 +117,9 @@ def test_nccl_on_registered_memory(pool_allocator, tmp_path, registers_everythin
             assert target.min() == target.max() == value
         if sys.argv[3] == "0":
             backend.deregister_mem_pool(pool)
-        dist.destroy_process_group()
+        # torch's hook deregisters the pool as it goes, which needs the communicator.
         del source, target, each, pool
+        dist.destroy_process_group()
     """
     env = {"TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": registers_everything}
     arguments = pool_allocator, tmp_path / "store", registers_everything

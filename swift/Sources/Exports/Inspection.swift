@@ -13,7 +13,7 @@ public func mh_get_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePoin
 {
   call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
     let counts = heap.isOrphaned ? heap.peekStats() : heap.stats()
-    try writeSized(mh_stats(counts, deviceSize: heap.traits.size), to: stats)
+    try writeSized(mh_stats(counts, on: heap.traits), to: stats)
   }
 }
 
@@ -26,7 +26,7 @@ public func mh_peek_stats(_ allocator: OpaquePointer!, _ stats: UnsafeMutablePoi
   -> mh_status
 {
   call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
-    try writeSized(mh_stats(heap.peekStats(), deviceSize: heap.traits.size), to: stats)
+    try writeSized(mh_stats(heap.peekStats(), on: heap.traits), to: stats)
   }
 }
 
@@ -104,7 +104,7 @@ public func mh_read_events(
 }
 
 extension mh_stats {
-  fileprivate init(_ stats: Stats, deviceSize: Int) {
+  fileprivate init(_ stats: Stats, on traits: DeviceTraits) {
     let count = { (value: Int) in UInt64(truncatingIfNeeded: value) }
     self.init(
       struct_size: 0, live: count(stats.live), cached: count(stats.cached),
@@ -116,11 +116,11 @@ extension mh_stats {
       out_of_memory_errors: count(stats.outOfMemoryErrors), device_calls: count(stats.deviceCalls),
       committed: count(stats.committed), heaps_made: count(stats.heapsMade),
       heaps_released: count(stats.heapsReleased), buffers_made: count(stats.buffersMade),
-      limit: count(stats.limit), device_size: count(deviceSize),
+      limit: count(stats.limit), device_size: count(traits.size),
       max_buffer_length: count(stats.maxBufferLength),
       exceeding_system_ram: stats.exceedingSystemRAM ? 1 : 0, waits: count(stats.waits),
       retries: count(stats.retries), awaited: count(stats.awaited),
-      awaited_blocks: count(stats.awaitedBlocks))
+      awaited_blocks: count(stats.awaitedBlocks), page_size: count(traits.pageSize))
   }
 }
 

@@ -301,14 +301,6 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
 
 // ---- Sharing ----
 
-CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
-  ENTER();
-  current_gpu();
-  *base = address / kPage * kPage;
-  *size = kPage;
-  return state.mappings.count(*base) ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
-}
-
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
   ENTER();
   const auto mapping = state.mappings.find(reinterpret_cast<CUdeviceptr>(address) / kPage * kPage);
