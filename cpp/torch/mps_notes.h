@@ -9,6 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "fork_safe_mutex.h"
+
 namespace metalheap::mps {
 
 struct Note {
@@ -37,7 +39,7 @@ class Notes {
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unordered_map<const void*, Note> notes_;
   std::atomic<bool> is_empty_{true};
   id_t next_id_ = id_t{1} << 31;  // The stock allocator counts up from 1.

@@ -11,6 +11,8 @@
 #include <functional>
 #include <mutex>
 
+#include "fork_safe_mutex.h"
+
 namespace metalheap::mps {
 
 class Operators {
@@ -48,7 +50,7 @@ class Operators {
   // torch's callback takes no context. Operators may run during exit, so it is never destroyed.
   static inline const Listener* listener_;
   at::CallbackHandle handle_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::atomic<bool> is_on_{false};
 };
 

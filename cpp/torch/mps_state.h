@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "fork_safe_mutex.h"
 #include "mps_notes.h"
 #include "mps_pacer.h"
 #include "mps_singleton.h"
@@ -127,7 +128,7 @@ class State {
     if (!is_active_ && live_buffers_ == 0) singleton.restore();
   }
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::atomic<bool> is_active_{false};
   std::atomic<size_t> live_buffers_{0};
   Watermarks watermarks_;
