@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "heap.h"
+#include "allocator.h"
 
 namespace py = pybind11;
 
@@ -12,24 +12,26 @@ namespace {
 
 class Memory {
  public:
-  Memory(std::shared_ptr<Heap> heap, size_t size)
-      : heap_(std::move(heap)), address_(heap_->allocate(size, 0, 0)), size_(size) {
+  Memory(std::shared_ptr<NativeAllocator> allocator, size_t size)
+      : allocator_(std::move(allocator)), address_(allocator_->allocate(size, 0, 0)), size_(size) {
     mh_block block{};
     block.struct_size = sizeof block;
-    if (address_ && mh_get_block(heap_->get(), address_, &block) == MH_OK) {
+    if (address_ && mh_get_block(allocator_->get(), address_, &block) == MH_OK) {
       contents_ = block.contents;
     }
   }
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
-  ~Memory() { (is_in_flight_ ? mh_complete : mh_free)(heap_->get(), address_); }
+  ~Memory() { (is_in_flight_ ? mh_complete : mh_free)(allocator_->get(), address_); }
 
   void put_in_flight() {
-    check(mh_free_later(heap_->get(), address_));
+    check(mh_free_later(allocator_->get(), address_));
     is_in_flight_ = true;
   }
 
-  void record_every_stream() { check(mh_record_stream(heap_->get(), address_, MH_EVERY_STREAM)); }
+  void record_every_stream() {
+    check(mh_record_stream(allocator_->get(), address_, MH_EVERY_STREAM));
+  }
 
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(address_); }
   size_t size() const { return size_; }
@@ -41,7 +43,7 @@ class Memory {
   }
 
  private:
-  std::shared_ptr<Heap> heap_;
+  std::shared_ptr<NativeAllocator> allocator_;
   void* address_;
   size_t size_;
   void* contents_ = nullptr;
@@ -108,7 +110,7 @@ void bind_memory(py::module_& module) {
   module.attr("DLPACK_CPU") = static_cast<int>(kDLCPU);
   module.attr("DLPACK_CUDA") = static_cast<int>(kDLCUDA);
   py::class_<Memory>(module, "Memory", py::buffer_protocol())
-      .def(py::init<std::shared_ptr<Heap>, size_t>())
+      .def(py::init<std::shared_ptr<NativeAllocator>, size_t>())
       .def_buffer(&Memory::view)
       .def_property_readonly("address", &Memory::address)
       .def("put_in_flight", &Memory::put_in_flight)

@@ -1,9 +1,9 @@
 // metalheap._native. Its types are in python/metalheap/_native.pyi.
-#include "heap.h"
+#include "allocator.h"
 #include "trace.h"
 
 PYBIND11_MODULE(_native, module) {
-  metalheap::bind_heap(module);
+  metalheap::bind_allocator(module);
   metalheap::bind_memory(module);
   metalheap::trace::bind_scanner(module);
   metalheap::trace::bind_recorder(module);

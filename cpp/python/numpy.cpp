@@ -15,7 +15,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "heap.h"
+#include "allocator.h"
 #include "numpy_zeroing.h"
 
 namespace py = pybind11;

@@ -15,7 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "heap.h"
+#include "allocator.h"
 #include "trace.h"
 
 namespace py = pybind11;
@@ -42,14 +42,18 @@ std::string name_of(int64_t id) {
 
 class Replayer {
  public:
-  Replayer(std::shared_ptr<Heap> heap, size_t lag, bool checks, bool is_metal)
-      : heap_(std::move(heap)), lag_(lag), checks_(checks), addresses_are_objects_(is_metal) {
-    if (is_metal) check(mh_virtual_use_command_buffers(heap_->get(), kOperationsPerCommandBuffer));
+  Replayer(std::shared_ptr<NativeAllocator> allocator, size_t lag, bool checks, bool is_metal)
+      : allocator_(std::move(allocator)),
+        lag_(lag),
+        checks_(checks),
+        addresses_are_objects_(is_metal) {
+    if (is_metal)
+      check(mh_virtual_use_command_buffers(allocator_->get(), kOperationsPerCommandBuffer));
   }
 
   void play(const Integers& events) {
     for (const Event& event : as_events(events)) play_one(event);
-    if (checks_) check(mh_validate(heap_->get()));
+    if (checks_) check(mh_validate(allocator_->get()));
   }
 
   // Plays, and returns a Sample for each event.
@@ -61,7 +65,7 @@ class Replayer {
     stats.struct_size = sizeof stats;
     for (const Event& event : events) {
       play_one(event);
-      check(mh_peek_stats(heap_->get(), &stats));
+      check(mh_peek_stats(allocator_->get(), &stats));
       *next++ = {stats.live,
                  stats.held,
                  stats.in_flight,
@@ -102,7 +106,7 @@ class Replayer {
     if (event.op == MH_EVENT_ALLOC) allocate(event);
     if (event.op == MH_EVENT_FREE) free(event.id);
     if (checks_ && ++unvalidated_ * kBlocksValidatedPerEvent >= live_.size()) {
-      check(mh_validate(heap_->get()));
+      check(mh_validate(allocator_->get()));
       unvalidated_ = 0;
     }
   }
@@ -111,7 +115,7 @@ class Replayer {
     if (live_.contains(event.id)) fail_at(line_, name_of(event.id) + " is already live");
     Block block{nullptr, static_cast<size_t>(event.bytes),
                 static_cast<mh_stream>(std::max<int64_t>(event.stream, 0))};
-    check(mh_allocate(heap_->get(), block.size, block.stream, 0, &block.address));
+    check(mh_allocate(allocator_->get(), block.size, block.stream, 0, &block.address));
     live_.emplace(event.id, block);
     ++requests_;
     if (checks_ && block.address) claim_addresses(block);
@@ -123,9 +127,9 @@ class Replayer {
     const Block& block = found.mapped();
     if (!block.address) return;
     if (checks_) ends_.erase(reinterpret_cast<uintptr_t>(block.address));
-    if (lag_ > 0) check(mh_virtual_submit(heap_->get(), block.address, block.stream));
-    check(mh_free(heap_->get(), block.address));
-    if (lag_ > 0) check(mh_virtual_finish(heap_->get(), lag_));
+    if (lag_ > 0) check(mh_virtual_submit(allocator_->get(), block.address, block.stream));
+    check(mh_free(allocator_->get(), block.address));
+    if (lag_ > 0) check(mh_virtual_finish(allocator_->get(), lag_));
   }
 
   // An overlap check that relies on nothing but the addresses that the allocator returned.
@@ -140,7 +144,7 @@ class Replayer {
     ends_.emplace_hint(after, start, end);
   }
 
-  std::shared_ptr<Heap> heap_;
+  std::shared_ptr<NativeAllocator> allocator_;
   size_t lag_;
   bool checks_;
   bool addresses_are_objects_;
@@ -155,8 +159,8 @@ class Replayer {
 
 void bind_replayer(py::module_& module) {
   py::class_<Replayer>(module, "Replayer")
-      .def(py::init<std::shared_ptr<Heap>, size_t, bool, bool>(), py::arg("heap"), py::arg("lag"),
-           py::arg("checks"), py::arg("is_metal"))
+      .def(py::init<std::shared_ptr<NativeAllocator>, size_t, bool, bool>(), py::arg("allocator"),
+           py::arg("lag"), py::arg("checks"), py::arg("is_metal"))
       .def("play", &Replayer::play)
       .def("sample", &Replayer::sample)
       .def("live_blocks", &Replayer::live_blocks)

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "heap.h"
+#include "allocator.h"
 #include "trace.h"
 
 namespace py = pybind11;
@@ -24,17 +24,18 @@ constexpr size_t kEventsPerRead = 1 << 14;
 
 class Recorder {
  public:
-  Recorder(std::shared_ptr<Heap> heap, std::vector<std::string> op_names)
-      : heap_(std::move(heap)), op_names_(std::move(op_names)) {}
+  Recorder(std::shared_ptr<NativeAllocator> allocator, std::vector<std::string> op_names)
+      : allocator_(std::move(allocator)), op_names_(std::move(op_names)) {}
 
-  void start() { check(mh_start_recording(heap_->get())); }
-  void stop() { check(mh_stop_recording(heap_->get())); }
+  void start() { check(mh_start_recording(allocator_->get())); }
+  void stop() { check(mh_stop_recording(allocator_->get())); }
 
   // The rows of the oldest unread events, and whether a backlog remains.
   std::pair<py::bytes, bool> read() {
     size_t count = 0;
     check(without_gil([&] {
-      const mh_status status = mh_read_events(heap_->get(), events_.data(), events_.size(), &count);
+      const mh_status status =
+          mh_read_events(allocator_->get(), events_.data(), events_.size(), &count);
       rows_.clear();
       for (size_t index = 0; index < count; ++index) append_row(events_[index]);
       return status;
@@ -72,7 +73,7 @@ class Recorder {
     rows_.append(digits, std::to_chars(digits, digits + sizeof digits, number).ptr);
   }
 
-  std::shared_ptr<Heap> heap_;
+  std::shared_ptr<NativeAllocator> allocator_;
   std::vector<std::string> op_names_;
   std::vector<mh_event> events_ = std::vector<mh_event>(kEventsPerRead);
   std::unordered_map<uint64_t, uint64_t> ids_;
@@ -85,8 +86,8 @@ class Recorder {
 
 void bind_recorder(py::module_& module) {
   py::class_<Recorder>(module, "Recorder")
-      .def(py::init<std::shared_ptr<Heap>, std::vector<std::string>>(), py::arg("heap"),
-           py::arg("op_names"))
+      .def(py::init<std::shared_ptr<NativeAllocator>, std::vector<std::string>>(),
+           py::arg("allocator"), py::arg("op_names"))
       .def("start", &Recorder::start)
       .def("stop", &Recorder::stop)
       .def("read", &Recorder::read);

@@ -8,7 +8,7 @@ import re
 from metalheap._buffer import Buffer
 from metalheap._device_names import core_name
 from metalheap._errors import BufferTooLargeError
-from metalheap._native import Heap, Memory
+from metalheap._native import Memory, NativeAllocator
 from metalheap._queue import FutureQueue
 from metalheap._settings import Folder, Settings, Size, parse_flag, parse_seconds
 from metalheap._stats import Stats, read_stats
@@ -59,9 +59,9 @@ class Allocator:
         if is_private and kind != "metal":
             raise ValueError(f"private_storage is only for Metal, not for {device!r}")
         self._gpu = ordinal if kind == "cuda" and not is_virtual else None
-        self._heap = Heap(kind, ordinal, is_virtual, is_private)
-        settings.apply_to(self._heap)
-        self._heap.set_flush_callback(self._queue.flush)
+        self._allocator = NativeAllocator(kind, ordinal, is_virtual, is_private)
+        settings.apply_to(self._allocator)
+        self._allocator.set_flush_callback(self._queue.flush)
 
     def allocate(self, size: int) -> Buffer:
         """Return `size` uninitialised bytes. At the limit this may wait for buffers in flight."""
@@ -75,30 +75,30 @@ class Allocator:
                 f"a size of {size.bit_length()} bits is more than the maximum buffer length "
                 f"(max_buffer_length) of {self.max_buffer_length} bytes"
             )
-        return Buffer(Memory(self._heap, size), size, self._queue, self._gpu)
+        return Buffer(Memory(self._allocator, size), size, self._queue, self._gpu)
 
     @property
     def max_buffer_length(self) -> int:
         """The longest buffer that is allowed."""
-        return int(self._heap.stats()["max_buffer_length"])
+        return int(self._allocator.stats()["max_buffer_length"])
 
     def stats(self) -> Stats:
-        return read_stats(self._heap)
+        return read_stats(self._allocator)
 
     def set_memory_limit(self, limit: Size | None) -> None:
         """Shrink the cache to a new limit at once. None is what the device can hold."""
-        Settings.only_limit(limit).apply_to(self._heap)
+        Settings.only_limit(limit).apply_to(self._allocator)
 
     def empty_cache(self) -> None:
         """Give back all cached memory. What is in flight stays."""
-        self._heap.empty_cache()
+        self._allocator.empty_cache()
 
     def reset_peak_stats(self) -> None:
-        self._heap.reset_peak_stats()
+        self._allocator.reset_peak_stats()
 
     def validate(self) -> None:
         """Check every invariant, and raise RuntimeError if one is broken."""
-        self._heap.validate()
+        self._allocator.validate()
 
 
 def _parse_device(device: object) -> tuple[str, int]:

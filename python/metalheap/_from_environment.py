@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from metalheap._errors import InstallError, UncheckedTorchError
-from metalheap._install import heap_for, install, installed_heaps
-from metalheap._native import Heap
+from metalheap._install import allocator_for, install, installed_allocators
+from metalheap._native import NativeAllocator
 from metalheap._output import is_special
 from metalheap._settings import is_switched_on
 from metalheap._sizes import format_size
@@ -91,10 +91,10 @@ class _Process:
         if os.getpid() != self._id:
             return
         lines = [
-            f"{kind}{f':{index}' if len(heaps) > 1 else ''}: {_summary(heap)}"
-            for kind, heaps in installed_heaps().items()
-            for index, heap in enumerate(heaps)
-            if heap.stats()["allocations"]
+            f"{kind}{f':{index}' if len(allocators) > 1 else ''}: {_summary(allocator)}"
+            for kind, allocators in installed_allocators().items()
+            for index, allocator in enumerate(allocators)
+            if allocator.stats()["allocations"]
         ]
         # DataLoader and compile workers come and go by the dozen, and would drown the rest.
         is_helper = bool(self._name) and (not lines or multiprocessing.current_process().daemon)
@@ -136,17 +136,17 @@ def _trace_path(path: Path, name: str) -> Path:
     return path.with_name(f"{stem}.{name}{dot}{suffixes}")
 
 
-def _own_heap() -> Heap:
+def _own_heap() -> NativeAllocator:
     """The program has not chosen its GPU yet, so a rank is taken to use the one of its number."""
     kind, index = parse_device(default_device())
     if index is None:
         rank = os.environ.get("LOCAL_RANK", "")
-        index = int(rank) % len(installed_heaps()[kind]) if rank.isdecimal() else 0
-    return heap_for(f"{kind}:{index}")
+        index = int(rank) % len(installed_allocators()[kind]) if rank.isdecimal() else 0
+    return allocator_for(f"{kind}:{index}")
 
 
-def _summary(heap: Heap) -> str:
-    stats = heap.stats()
+def _summary(allocator: NativeAllocator) -> str:
+    stats = allocator.stats()
     sizes = ["peak_live", "peak_held"] + ["peak_spilled"] * bool(stats["peak_spilled"])
     parts = [f"{name.replace('_', ' ')} {format_size(stats[name])}" for name in sizes]
     parts += [f"{name} {stats[name]:,}" for name in ("allocations", "purges", "flushes")]

@@ -16,12 +16,12 @@ from metalheap._stats import Stats, read_stats
 from metalheap._torch import Device, default_device, load_backend, parse_device
 
 if TYPE_CHECKING:
-    from metalheap._native import Heap
+    from metalheap._native import NativeAllocator
 
 
 @dataclasses.dataclass
 class _Installation:
-    heaps: list[Heap]
+    allocators: list[NativeAllocator]
     permits_paging: bool
     """As the settings have it, whatever `paging(False)` is doing."""
     is_active: bool = True
@@ -92,8 +92,8 @@ def uninstall(device: Device | None = None) -> None:
             installation.is_active = False
             if kind == "cpu":
                 _serve_numpy(False)
-            for heap in installation.heaps:
-                heap.empty_cache()
+            for allocator in installation.allocators:
+                allocator.empty_cache()
 
 
 def is_installed(device: Device | None = None) -> bool:
@@ -102,7 +102,7 @@ def is_installed(device: Device | None = None) -> bool:
         return any(each.is_active for each in list(_installations.values()))
     kind, index = parse_device(device)
     found = _installations.get(kind)
-    return found is not None and found.is_active and (index or 0) < len(found.heaps)
+    return found is not None and found.is_active and (index or 0) < len(found.allocators)
 
 
 @contextlib.contextmanager
@@ -129,7 +129,7 @@ def paging(is_allowed: bool, /) -> Iterator[None]:
 
 def stats(device: Device | None = None) -> Stats:
     """Return the counters of an installed device: by default the accelerator, or else the CPU."""
-    return read_stats(heap_for(device))
+    return read_stats(allocator_for(device))
 
 
 def set_memory_limit(limit: Size | None, device: Device | None = None) -> None:
@@ -137,36 +137,38 @@ def set_memory_limit(limit: Size | None, device: Device | None = None) -> None:
     with _lock:
         kind, index = _choose(device)
         settings = Settings.only_limit(limit)
-        for heap in _installations[kind].heaps if index is None else [heap_for(device)]:
-            settings.apply_to(heap)
-            _share_between_ranks(kind, heap, settings)
+        for allocator in (
+            _installations[kind].allocators if index is None else [allocator_for(device)]
+        ):
+            settings.apply_to(allocator)
+            _share_between_ranks(kind, allocator, settings)
 
 
 def empty_cache(device: Device | None = None) -> None:
     """Give back all cached memory, on every installed device by default."""
-    for heap in _heaps(device):
-        heap.empty_cache()
+    for allocator in _allocators(device):
+        allocator.empty_cache()
 
 
 def reset_peak_stats(device: Device | None = None) -> None:
     """Restart the peaks from what is held now, on every installed device by default."""
-    for heap in _heaps(device):
-        heap.reset_peak_stats()
+    for allocator in _allocators(device):
+        allocator.reset_peak_stats()
 
 
-def heap_for(device: Device | None = None) -> Heap:
+def allocator_for(device: Device | None = None) -> NativeAllocator:
     kind, index = _choose(device)
-    heaps = _installations[kind].heaps
+    allocators = _installations[kind].allocators
     if index is None:
-        index = importlib.import_module("torch").cuda.current_device() if len(heaps) > 1 else 0
-    if index >= len(heaps):
-        raise ValueError(f"there is no {kind}:{index}, as this machine has {len(heaps)}")
-    return heaps[index]
+        index = importlib.import_module("torch").cuda.current_device() if len(allocators) > 1 else 0
+    if index >= len(allocators):
+        raise ValueError(f"there is no {kind}:{index}, as this machine has {len(allocators)}")
+    return allocators[index]
 
 
-def installed_heaps() -> dict[str, list[Heap]]:
-    """Return the heaps of each device type that is or was installed."""
-    return {kind: each.heaps for kind, each in list(_installations.items())}
+def installed_allocators() -> dict[str, list[NativeAllocator]]:
+    """Return the allocators of each device type that is or was installed."""
+    return {kind: each.allocators for kind, each in list(_installations.items())}
 
 
 def _attach(kind: str, given: dict[str, object]) -> None:
@@ -182,31 +184,31 @@ def _attach(kind: str, given: dict[str, object]) -> None:
         permits_paging = earlier.permits_paging
     if _paging_bans:
         settings = dataclasses.replace(settings, permit_exceeding_system_ram=False)
-    heaps = load_backend(kind).attach(settings)
-    for heap in heaps:
-        heap.keep_for_ever()
-        _share_between_ranks(kind, heap, settings)
-    _installations[kind] = _Installation(heaps, permits_paging)
+    allocators = load_backend(kind).attach(settings)
+    for allocator in allocators:
+        allocator.keep_for_ever()
+        _share_between_ranks(kind, allocator, settings)
+    _installations[kind] = _Installation(allocators, permits_paging)
 
 
 def _apply_paging_bans() -> None:
     for installation in _installations.values():
-        for heap in installation.heaps:
-            heap.configure(forbid_paging=bool(_paging_bans) or not installation.permits_paging)
+        for allocator in installation.allocators:
+            allocator.configure(forbid_paging=bool(_paging_bans) or not installation.permits_paging)
 
 
-def _share_between_ranks(kind: str, heap: Heap, settings: Settings) -> None:
+def _share_between_ranks(kind: str, allocator: NativeAllocator, settings: Settings) -> None:
     """Ranks grow in step, so each would see the same free RAM and all would take it."""
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     is_unlimited = settings.names("memory_limit") and settings.memory_limit is None
     if kind != "cuda" and is_unlimited and ranks.isdecimal() and int(ranks) > 1:
-        heap.configure(memory_limit=max(1, heap.stats()["limit"] // int(ranks)))
+        allocator.configure(memory_limit=max(1, allocator.stats()["limit"] // int(ranks)))
 
 
 def _serve_numpy(is_wanted: bool) -> None:
     global _serves_numpy
     if is_wanted:
-        importlib.import_module("metalheap._numpy").attach(heap_for("cpu"))
+        importlib.import_module("metalheap._numpy").attach(allocator_for("cpu"))
     elif _serves_numpy:
         importlib.import_module("metalheap._numpy").detach()
     _serves_numpy = is_wanted
@@ -224,11 +226,13 @@ def _choose(device: Device | None) -> tuple[str, int | None]:
     return kind, index
 
 
-def _heaps(device: Device | None) -> list[Heap]:
+def _allocators(device: Device | None) -> list[NativeAllocator]:
     if device is None:
-        return [heap for each in list(_installations.values()) for heap in each.heaps]
+        return [
+            allocator for each in list(_installations.values()) for allocator in each.allocators
+        ]
     kind, index = _choose(device)
-    return _installations[kind].heaps if index is None else [heap_for(device)]
+    return _installations[kind].allocators if index is None else [allocator_for(device)]
 
 
 def _renew_lock() -> None:

@@ -1,12 +1,12 @@
-"""Puts the data of NumPy's arrays on the host heap, in every thread."""
+"""Puts the data of NumPy's arrays in the host allocator, in every thread."""
 
 from metalheap import _native
 
 
-def attach(heap: _native.Heap) -> None:
-    """New arrays come from `heap`, which must be the same host heap each time."""
-    heap.keep_for_ever()
-    _native.attach_numpy(heap.handle)
+def attach(allocator: _native.NativeAllocator) -> None:
+    """New arrays come from `allocator`, which must be the same host one each time."""
+    allocator.keep_for_ever()
+    _native.attach_numpy(allocator.handle)
 
 
 def detach() -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from metalheap._sizes import parse_size
 
 if TYPE_CHECKING:
-    from metalheap._native import Heap
+    from metalheap._native import NativeAllocator
 
 Size = int | float | str
 Folder = str | os.PathLike[str]
@@ -36,7 +36,7 @@ class Settings:
     poison: bool = False
     idle_seconds: float = 3.0
     named: frozenset[str] | None = None
-    """Those that `apply_to` sets, leaving the heap's others as they are. None is all."""
+    """Those that `apply_to` sets, leaving the allocator's others as they are. None is all."""
 
     @classmethod
     def resolve(cls, **given: object) -> Settings:
@@ -62,16 +62,16 @@ class Settings:
     def names(self, name: str) -> bool:
         return self.named is None or name in self.named
 
-    def apply_to(self, heap: Heap) -> None:
-        """Set all of these on the heap, or raise and set none."""
-        total = heap.stats()["device_size"]
+    def apply_to(self, allocator: NativeAllocator) -> None:
+        """Set all of these on the allocator, or raise and set none."""
+        total = allocator.stats()["device_size"]
 
         def in_bytes(name: str) -> int:
             size = getattr(self, name)
             return 0 if size is None else parse_size(size, total, name=name)
 
         never = self.idle_seconds * 1000 >= 2**31
-        for_heap: dict[str, dict[str, Any]] = {
+        fields: dict[str, dict[str, Any]] = {
             "policy": {"policy": self.policy},
             "memory_limit": {"memory_limit": in_bytes("memory_limit")},
             "permit_exceeding_system_ram": {"forbid_paging": not self.permit_exceeding_system_ram},
@@ -83,7 +83,9 @@ class Settings:
                 "idle_milliseconds": -1 if never else math.ceil(self.idle_seconds * 1000)
             },
         }
-        heap.configure(**ChainMap(*(each for name, each in for_heap.items() if self.names(name))))
+        allocator.configure(
+            **ChainMap(*(each for name, each in fields.items() if self.names(name)))
+        )
 
 
 def _checked(given: dict[str, object]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from metalheap._native import Heap
+    from metalheap._native import NativeAllocator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +35,6 @@ class Stats:
     exceeding_system_ram: bool
 
 
-def read_stats(heap: Heap) -> Stats:
-    counters = heap.stats()
+def read_stats(allocator: NativeAllocator) -> Stats:
+    counters = allocator.stats()
     return Stats(**{field.name: counters[field.name] for field in dataclasses.fields(Stats)})

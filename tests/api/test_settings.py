@@ -99,7 +99,7 @@ def test_a_later_install_changes_only_what_it_names(device):
         metalheap.install("cpu", idle_seconds=5)
         with pytest.raises(ValueError, match="/no/such/folder"):
             metalheap.install("cpu", memory_limit="16MiB", spill_dir="/no/such/folder")
-        counters = metalheap._install.heap_for("cpu").stats()
+        counters = metalheap._install.allocator_for("cpu").stats()
         print(counters["limit"] >> 20, counters["max_buffer_length"] >> 20)
     """
     assert run_python(program, device).stdout.split() == ["256", "64"]

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import numpy
 
-from metalheap._native import DLPACK_CPU, Heap, Memory
+from metalheap._native import DLPACK_CPU, Memory, NativeAllocator
 
 
 def test_the_capsule_describes_the_bytes_and_owns_them_until_its_consumer_is_done():
-    heap = Heap("host")
+    heap = NativeAllocator("host")
     memory = Memory(heap, 1000)
     address, capsules = memory.address, [memory.to_dlpack(DLPACK_CPU, 0)]
     del memory
@@ -20,7 +20,7 @@ def test_the_capsule_describes_the_bytes_and_owns_them_until_its_consumer_is_don
 
 
 def test_a_capsule_that_nobody_takes_frees_its_memory():
-    heap = Heap("host")
+    heap = NativeAllocator("host")
     capsule = Memory(heap, 1000).to_dlpack(DLPACK_CPU, 0)
     assert heap.stats()["live"] == 1000
     del capsule

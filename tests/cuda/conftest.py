@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from metalheap import InstallError
-from metalheap._native import Heap
+from metalheap._native import NativeAllocator
 from metalheap._torch.cuda import header_flags
 from support import WERROR, build_once
 
@@ -89,7 +89,7 @@ class Driver:
 @pytest.fixture
 def heap():
     """A heap on GPU 0, which the background thread leaves alone."""
-    made = Heap("cuda")
+    made = NativeAllocator("cuda")
     made.configure(idle_milliseconds=-1)
     yield made
     made.validate()

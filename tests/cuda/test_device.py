@@ -6,7 +6,7 @@ import random
 import pytest
 
 import metalheap
-from metalheap._native import Heap
+from metalheap._native import NativeAllocator
 from support import MIB, why_absent
 
 if reason := why_absent("cuda"):
@@ -301,7 +301,7 @@ def test_a_failed_call_loses_and_leaks_nothing(gpu, call):
         return [gpu.free_bytes(), *map(gpu.count, counts)]
 
     def run():
-        heap, kept = Heap("cuda"), []
+        heap, kept = NativeAllocator("cuda"), []
         heap.configure(memory_limit=24 * MIB, idle_milliseconds=-1)
         for mark, size in enumerate([8 * MIB, 4 * MIB, 12 * MIB, 8 * MIB, 8 * MIB, 100]):
             try:

@@ -62,10 +62,10 @@ def test_pages_have_every_handle_type_that_works(standin, machine, handle_types,
 def test_a_cached_request_does_not_wait_for_a_purge_to_unmap(standin, purge):
     program = f"""
         import ctypes, signal, threading
-        from metalheap._native import Heap
+        from metalheap._native import NativeAllocator
         from support import MIB, eventually
 
-        heap, driver = Heap("cuda"), ctypes.CDLL("libcuda.so.1")
+        heap, driver = NativeAllocator("cuda"), ctypes.CDLL("libcuda.so.1")
         kept = heap.allocate(100)
         heap.free(heap.allocate(64 * MIB))
         heap.flush()

@@ -62,9 +62,9 @@ def test_adapter(standin, compile_cpp):
 def test_the_standin_is_strict(standin, mistake, complaint):
     program = f"""
         from ctypes import CDLL, byref, c_uint64 as word
-        from metalheap._native import Heap
+        from metalheap._native import NativeAllocator
 
-        heap, driver, context = Heap("cuda"), CDLL("libcuda.so.1"), word()
+        heap, driver, context = NativeAllocator("cuda"), CDLL("libcuda.so.1"), word()
         driver.cuDevicePrimaryCtxRetain(byref(context), 0)
         driver.cuCtxPushCurrent_v2(context)
         block = heap.allocate(2 << 20)

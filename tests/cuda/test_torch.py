@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import metalheap
-from metalheap._install import heap_for
+from metalheap._install import allocator_for
 from support import MIB, run_python
 
 if torch.cuda.device_count() == 0:
@@ -34,7 +34,7 @@ def clean_slate():
     torch.cuda.synchronize()
     torch.cuda.set_per_process_memory_fraction(1.0)
     metalheap.set_memory_limit(None, "cuda")
-    heap_for("cuda").validate()
+    allocator_for("cuda").validate()
 
 
 def block(mebibytes, value=0):

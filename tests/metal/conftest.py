@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import metalheap
-from metalheap._install import heap_for
+from metalheap._install import allocator_for
 
 NEED_METAL = ["test_device.py", "test_paging.py"]
 NEED_MPS = ["test_mps.py"]
@@ -49,5 +49,5 @@ def installed(mps):
     torch.mps.set_per_process_memory_fraction(1.7)
     torch.mps.empty_cache()
     metalheap.uninstall("mps")
-    heap_for("mps").configure(hard_limit=0, low_watermark=0)
-    heap_for("mps").validate()
+    allocator_for("mps").configure(hard_limit=0, low_watermark=0)
+    allocator_for("mps").validate()

@@ -10,7 +10,7 @@ from metalheap._device_names import core_name
 from metalheap._doctor import comparison
 from metalheap._doctor.machine import describe_machine
 from metalheap._doctor.runner import run_checks
-from metalheap._native import Heap
+from metalheap._native import NativeAllocator
 from metalheap._settings import parse_seconds
 
 DEVICES = ("host", "metal", "cuda")
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     in_torch = []
     for device in args.device or DEVICES:
         try:
-            stats = Heap(device).stats()
+            stats = NativeAllocator(device).stats()
         except RuntimeError as error:
             print(f"\n{device}: not present: {error}")
             verdicts["FAIL"] += bool(args.device)

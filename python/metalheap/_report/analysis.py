@@ -66,7 +66,7 @@ def analyse(trace: Trace, setup: Setup) -> Analysis:
         recorded,
         requests,
         peak_event,
-        heaps=map_heaps(at_peak.heap.walk()),
+        heaps=map_heaps(at_peak.allocator.walk()),
         sizes={size: Share(count, count * size) for size, count in sizes.items()},
         sites={site: Share(site_blocks[site], size) for site, size in site_bytes.items()},
     )

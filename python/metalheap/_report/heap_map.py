@@ -26,7 +26,7 @@ class HeapMap:
 
 
 def map_heaps(ranges: list[dict[str, Any]]) -> list[HeapMap]:
-    """Takes the result of `Heap.walk`, and returns the largest heap first."""
+    """Takes the result of `NativeAllocator.walk`, and returns the largest heap first."""
     heaps = [_map(list(own)) for _, own in itertools.groupby(ranges, lambda each: each["heap"])]
     return sorted(heaps, key=lambda heap: -heap.held)
 

@@ -13,7 +13,7 @@ from metalheap._device_names import torch_name
 if TYPE_CHECKING:
     import torch
 
-    from metalheap._native import Heap
+    from metalheap._native import NativeAllocator
     from metalheap._settings import Settings
 
 Device: TypeAlias = "str | torch.device"
@@ -22,8 +22,8 @@ Device: TypeAlias = "str | torch.device"
 class Backend(Protocol):
     """What each module here provides."""
 
-    def attach(self, settings: Settings) -> list[Heap]:
-        """Swap in, with one heap for each device. On failure, raise and change nothing."""
+    def attach(self, settings: Settings) -> list[NativeAllocator]:
+        """Swap in, with one allocator for each device. On failure, raise and change nothing."""
 
     def detach(self) -> None:
         """Pass new requests to torch's own allocator."""

@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from metalheap._errors import InstallError
-from metalheap._native import Heap
+from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
 
@@ -14,12 +14,12 @@ def build() -> Path:
     return build_adapter("cpu", libraries=["c10"])
 
 
-def attach(settings: Settings) -> list[Heap]:
-    adapter, heap = _load()
-    settings.apply_to(heap)
-    if not adapter.metalheap_cpu_attach(ctypes.c_void_p(heap.handle)):
+def attach(settings: Settings) -> list[NativeAllocator]:
+    adapter, allocator = _load()
+    settings.apply_to(allocator)
+    if not adapter.metalheap_cpu_attach(ctypes.c_void_p(allocator.handle)):
         raise InstallError("another library has replaced torch's CPU allocator: use just one")
-    return [heap]
+    return [allocator]
 
 
 def detach() -> None:
@@ -27,7 +27,7 @@ def detach() -> None:
 
 
 @functools.cache
-def _load() -> tuple[ctypes.CDLL, Heap]:
+def _load() -> tuple[ctypes.CDLL, NativeAllocator]:
     adapter = load_adapter(build())
     adapter.metalheap_cpu_attach.restype = ctypes.c_bool
-    return adapter, Heap("host")
+    return adapter, NativeAllocator("host")

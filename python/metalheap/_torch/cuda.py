@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from metalheap._errors import InstallError
-from metalheap._native import Heap
+from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
 from metalheap._torch.cuda_sharing import mark_handles
@@ -26,22 +26,22 @@ def build() -> Path:
     return build_adapter("cuda", header_flags(_cuda_version()), libraries=["c10", "c10_cuda"])
 
 
-def attach(settings: Settings) -> list[Heap]:
+def attach(settings: Settings) -> list[NativeAllocator]:
     with _lock:
-        heaps = _heaps()
+        allocators = _allocators()
         adapter = _adapter()
-        for heap in heaps:
-            settings.apply_to(heap)
-        _swap_in(adapter.metalheap_cuda_attach, heaps, "install on cuda")
+        for allocator in allocators:
+            settings.apply_to(allocator)
+        _swap_in(adapter.metalheap_cuda_attach, allocators, "install on cuda")
         mark_handles()
-        return heaps
+        return allocators
 
 
 def stand_by() -> None:
     """Swap in only to open shared tensors, and leave new ones to torch's own allocator."""
     with _lock:
-        heaps = _heaps()
-        _swap_in(_adapter().metalheap_cuda_stand_by, heaps, "receive a CUDA tensor")
+        allocators = _allocators()
+        _swap_in(_adapter().metalheap_cuda_stand_by, allocators, "receive a CUDA tensor")
 
 
 def detach() -> None:
@@ -71,12 +71,14 @@ def header_flags(major: str) -> list[str]:
     return flags
 
 
-def _swap_in(entry: Callable[..., bytes | None], heaps: list[Heap], purpose: str) -> None:
-    handles = (ctypes.c_void_p * len(heaps))(*(heap.handle for heap in heaps))
-    if failure := entry(handles, ctypes.c_size_t(len(heaps))):
+def _swap_in(
+    entry: Callable[..., bytes | None], allocators: list[NativeAllocator], purpose: str
+) -> None:
+    handles = (ctypes.c_void_p * len(allocators))(*(allocator.handle for allocator in allocators))
+    if failure := entry(handles, ctypes.c_size_t(len(allocators))):
         raise InstallError(f"cannot {purpose}: {failure.decode(errors='replace')}")
-    for heap in heaps:
-        heap.keep_for_ever()
+    for allocator in allocators:
+        allocator.keep_for_ever()
 
 
 def _cuda_version() -> str:
@@ -91,15 +93,18 @@ def _cuda_version() -> str:
 
 
 @functools.cache
-def _heaps() -> list[Heap]:
+def _allocators() -> list[NativeAllocator]:
     import torch
 
     try:
-        first = Heap("cuda")
+        first = NativeAllocator("cuda")
         _cuda_version()
         return [
             first,
-            *(Heap("cuda", index) for index in range(1, torch._C._cuda_getDeviceCount())),
+            *(
+                NativeAllocator("cuda", index)
+                for index in range(1, torch._C._cuda_getDeviceCount())
+            ),
         ]
     except InstallError:
         raise

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from metalheap._errors import InstallError, UncheckedTorchError
-from metalheap._native import Heap
+from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
 from metalheap._torch.mps_versions import CHECKED_VERSIONS, FLAGS, unchecked_headers
@@ -41,22 +41,22 @@ def _compile() -> Path:
     return build_adapter("mps", FLAGS, libraries=["torch_cpu", "c10"])
 
 
-def attach(settings: Settings) -> list[Heap]:
+def attach(settings: Settings) -> list[NativeAllocator]:
     global _is_attached
     import torch
 
     if not torch.backends.mps.is_available():
         raise InstallError(_why_unavailable())
-    adapter, heap = _load()
-    settings.apply_to(heap)
+    adapter, allocator = _load()
+    settings.apply_to(allocator)
     if _is_attached:
-        return [heap]
+        return [allocator]
     try:
         with _derived_low_watermark():
-            failure = adapter.metalheap_mps_attach(heap.handle, threading.main_thread().ident)
+            failure = adapter.metalheap_mps_attach(allocator.handle, threading.main_thread().ident)
         if failure is not None:
             raise RuntimeError(failure.decode(errors="replace"))
-        _try_a_tensor(heap)
+        _try_a_tensor(allocator)
         if not has_fences():
             warnings.warn(
                 "metalheap cannot tell when a Metal command buffer ends or fails, so it keeps "
@@ -66,7 +66,7 @@ def attach(settings: Settings) -> list[Heap]:
             )
     except BaseException as error:
         detach()
-        heap.empty_cache()
+        allocator.empty_cache()
         if not isinstance(error, Exception):
             raise
         raise InstallError(
@@ -75,7 +75,7 @@ def attach(settings: Settings) -> list[Heap]:
         ) from error
     _wrap_synchronize()
     _is_attached = True
-    return [heap]
+    return [allocator]
 
 
 def detach() -> None:
@@ -95,7 +95,7 @@ def rehearse_failure() -> None:
 
 
 @functools.cache
-def _load() -> tuple[ctypes.CDLL, Heap]:
+def _load() -> tuple[ctypes.CDLL, NativeAllocator]:
     adapter = load_adapter(build())
     adapter.metalheap_mps_attach.restype = ctypes.c_char_p
     adapter.metalheap_mps_attach.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
@@ -103,11 +103,11 @@ def _load() -> tuple[ctypes.CDLL, Heap]:
     adapter.metalheap_mps_has_fences.restype = ctypes.c_bool
     adapter.metalheap_mps_rehearse_failure.restype = None
     try:
-        heap = Heap("metal")
+        allocator = NativeAllocator("metal")
     except RuntimeError as error:
         raise InstallError(f"{error}. `metalheap doctor` prints a report") from error
-    heap.keep_for_ever()
-    return adapter, heap
+    allocator.keep_for_ever()
+    return adapter, allocator
 
 
 @functools.cache
@@ -160,17 +160,17 @@ def _derived_low_watermark() -> Iterator[None]:
         del os.environ[_LOW]
 
 
-def _try_a_tensor(heap: Heap) -> None:
+def _try_a_tensor(allocator: NativeAllocator) -> None:
     import torch
 
-    before = heap.stats()["allocations"]
+    before = allocator.stats()["allocations"]
     values = [float(number) for number in range(1024)]
     tensor = torch.tensor(values, dtype=torch.float32, device="cpu").to("mps")
     result = (tensor + tensor).cpu().tolist()
     del tensor
-    if heap.stats()["allocations"] == before:
+    if allocator.stats()["allocations"] == before:
         raise RuntimeError("torch did not ask metalheap for a test tensor's memory")
     if result != [2 * value for value in values]:
         raise RuntimeError("a test tensor came back with the wrong values")
-    heap.empty_cache()
-    heap.reset_peak_stats()
+    allocator.empty_cache()
+    allocator.reset_peak_stats()

@@ -24,7 +24,7 @@ def record(path: str | os.PathLike[str], device: "Device | None" = None) -> Iter
     The trace begins with the blocks that are already live. If the disk fills, the program runs
     on, and the error is raised at the end of the `with` block.
     """
-    recording = Recording(_install.heap_for(device), Path(path))
+    recording = Recording(_install.allocator_for(device), Path(path))
     try:
         yield
     finally:
@@ -32,9 +32,9 @@ def record(path: str | os.PathLike[str], device: "Device | None" = None) -> Iter
 
 
 class Recording:
-    def __init__(self, heap: _native.Heap, path: Path) -> None:
+    def __init__(self, allocator: _native.NativeAllocator, path: Path) -> None:
         self.path = path
-        self._recorder = _native.Recorder(heap, OP_NAMES)
+        self._recorder = _native.Recorder(allocator, OP_NAMES)
         self._process = os.getpid()
         self._closing = threading.Event()
         self._error: OSError | None = None
@@ -46,7 +46,7 @@ class Recording:
             self._file = TraceFile(path.expanduser())
             undo.callback(self._file.abandon)
             self._file.write(
-                f"# metalheap trace version={FORMAT_VERSION} device={_device_of(heap)}\n"
+                f"# metalheap trace version={FORMAT_VERSION} device={_device_of(allocator)}\n"
                 f"{','.join(COLUMNS)}\n".encode()
             )
             self._writer = threading.Thread(target=self._run, name="metalheap-record", daemon=True)
@@ -93,6 +93,10 @@ class Recording:
                 yield rows
 
 
-def _device_of(heap: _native.Heap) -> str:
-    (kind,) = (kind for kind, heaps in _install.installed_heaps().items() if heap in heaps)
+def _device_of(allocator: _native.NativeAllocator) -> str:
+    (kind,) = (
+        kind
+        for kind, allocators in _install.installed_allocators().items()
+        if allocator in allocators
+    )
     return core_name(kind)

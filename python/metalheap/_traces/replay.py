@@ -61,16 +61,16 @@ class Result:
 class Replay:
     def __init__(self, trace: Trace, setup: Setup) -> None:
         self._trace = trace
-        self.heap = _native.Heap(setup.like, is_virtual=True)
+        self.allocator = _native.NativeAllocator(setup.like, is_virtual=True)
         # An idle release depends on the clock, and would make the result vary from run to run.
         Settings(
             policy=setup.policy,
             memory_limit=setup.memory_limit,
             permit_exceeding_system_ram=setup.paging,
             idle_seconds=math.inf,
-        ).apply_to(self.heap)
+        ).apply_to(self.allocator)
         self._replayer = _native.Replayer(
-            self.heap, setup.lag, setup.check, is_metal=setup.like == "metal"
+            self.allocator, setup.lag, setup.check, is_metal=setup.like == "metal"
         )
 
     def play(self, events: Events) -> None:
@@ -87,7 +87,7 @@ class Replay:
         return self._replayer.live_blocks()
 
     def result(self) -> Result:
-        figures: dict[str, Any] = self.heap.stats() | {"requests": self._replayer.requests}
+        figures: dict[str, Any] = self.allocator.stats() | {"requests": self._replayer.requests}
         freed_bytes = figures["allocated_bytes"] - figures["live"]
         busy = figures["frees"] * _OPERATION_SECONDS + freed_bytes / _BYTES_PER_SECOND
         figures["gpu_idle_share"] = figures["flushes"] * _FLUSH_SECONDS / busy if busy else 0.0

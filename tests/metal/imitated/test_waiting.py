@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import metalheap
-from metalheap._install import heap_for
+from metalheap._install import allocator_for
 from support import MIB, eventually
 
 pytestmark = pytest.mark.usefixtures("installed")
@@ -67,9 +67,9 @@ def generate():
 def test_held_stays_near_live_with_the_gpu_far_behind(either_torch, gpu, program):
     """Threads make these figures vary, so the exact targets are left to replays."""
     gpu(microseconds_per_operation=100, microseconds_to_release=100)
-    before = heap_for("mps").stats()
+    before = allocator_for("mps").stats()
     ends = [(tensor.nbytes % 251, tensor[-1:].clone()) for tensor in program()]
-    stats = heap_for("mps").stats()
+    stats = allocator_for("mps").stats()
     requests, waits = (stats[name] - before[name] for name in ("allocations", "waits"))
     assert stats["peak_held"] <= 1.3 * stats["peak_live"]
     assert 0 < waits <= 0.15 * requests

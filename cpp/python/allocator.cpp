@@ -1,4 +1,4 @@
-#include "heap.h"
+#include "allocator.h"
 
 #include <pybind11/stl.h>
 
@@ -19,8 +19,8 @@ thread_local std::exception_ptr interruption;
 
 void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
 
-std::shared_ptr<Heap> make_heap(const std::string& name, int ordinal, bool is_virtual,
-                                bool private_storage) {
+std::shared_ptr<NativeAllocator> make_allocator(const std::string& name, int ordinal,
+                                                bool is_virtual, bool private_storage) {
   mh_device device{sizeof device, MH_DEVICE_HOST, ordinal, is_virtual, private_storage};
   if (name == "metal") {
     device.kind = MH_DEVICE_METAL;
@@ -29,11 +29,11 @@ std::shared_ptr<Heap> make_heap(const std::string& name, int ordinal, bool is_vi
   } else if (name != "host") {
     throw py::value_error("the device must be host, metal or cuda, not '" + name + "'");
   }
-  return std::make_shared<Heap>(device);
+  return std::make_shared<NativeAllocator>(device);
 }
 
 // Changes only the settings that are given.
-void configure(Heap& heap, const py::kwargs& changes) {
+void configure(NativeAllocator& self, const py::kwargs& changes) {
   mh_settings settings{};
   settings.struct_size = sizeof settings;
   uint32_t fields = 0;
@@ -57,13 +57,13 @@ void configure(Heap& heap, const py::kwargs& changes) {
   if (policy != "mps" && policy != "adaptive") throw py::value_error("unknown policy " + policy);
   settings.policy = policy == "mps" ? MH_POLICY_MPS : MH_POLICY_ADAPTIVE;
   settings.spill_dir = spill_dir.empty() ? nullptr : spill_dir.c_str();
-  check(without_gil([&] { return mh_change_settings(heap.get(), &settings, fields); }));
+  check(without_gil([&] { return mh_change_settings(self.get(), &settings, fields); }));
 }
 
-py::dict stats(Heap& heap) {
+py::dict stats(NativeAllocator& self) {
   mh_stats s{};
   s.struct_size = sizeof s;
-  check(mh_get_stats(heap.get(), &s));
+  check(mh_get_stats(self.get(), &s));
   return py::dict(
       "live"_a = s.live, "cached"_a = s.cached, "in_flight"_a = s.in_flight, "held"_a = s.held,
       "spilled"_a = s.spilled, "peak_live"_a = s.peak_live, "peak_held"_a = s.peak_held,
@@ -76,12 +76,12 @@ py::dict stats(Heap& heap) {
       "exceeding_system_ram"_a = s.exceeding_system_ram != 0, "waits"_a = s.waits);
 }
 
-py::list walk(Heap& heap) {
+py::list walk(NativeAllocator& self) {
   std::vector<mh_range> ranges;
   const auto keep = [](void* kept, const mh_range* range) {
     static_cast<std::vector<mh_range>*>(kept)->push_back(*range);
   };
-  check(mh_walk(heap.get(), keep, &ranges));
+  check(mh_walk(self.get(), keep, &ranges));
   static constexpr const char* states[] = {"live", "cached", "in_flight"};
   py::list result;
   for (const mh_range& r : ranges) {
@@ -95,7 +95,9 @@ py::list walk(Heap& heap) {
 
 // Binds a C function that takes only the allocator.
 auto plain(mh_status (*function)(mh_allocator*)) {
-  return [function](Heap& heap) { check(without_gil([&] { return function(heap.get()); })); };
+  return [function](NativeAllocator& self) {
+    check(without_gil([&] { return function(self.get()); }));
+  };
 }
 
 }  // namespace
@@ -128,28 +130,30 @@ void check(mh_status status) {
   throw py::error_already_set();
 }
 
-Heap::Heap(const mh_device& device) { check(mh_create(&device, nullptr, &allocator_)); }
+NativeAllocator::NativeAllocator(const mh_device& device) {
+  check(mh_create(&device, nullptr, &allocator_));
+}
 
-Heap::~Heap() {
+NativeAllocator::~NativeAllocator() {
   if (!is_kept_) mh_destroy(allocator_);
 }
 
-void* Heap::allocate(size_t size, mh_stream stream, mh_pool pool) {
+void* NativeAllocator::allocate(size_t size, mh_stream stream, mh_pool pool) {
   void* address = nullptr;
   check(without_gil([&] { return mh_allocate(allocator_, size, stream, pool, &address); }));
   return address;
 }
 
-void Heap::set_flush_callback(py::object callback) {
+void NativeAllocator::set_flush_callback(py::object callback) {
   flush_callback_ = std::move(callback);
   check(mh_set_flush_callback(allocator_, flush_callback_.is_none() ? nullptr : flush, this));
 }
 
-int32_t Heap::flush(void* heap) {
+int32_t NativeAllocator::flush(void* self) {
   const PyGILState_STATE gil = PyGILState_Ensure();
   int32_t outcome = MH_FLUSH_DONE;
   try {
-    static_cast<Heap*>(heap)->flush_callback_();
+    static_cast<NativeAllocator*>(self)->flush_callback_();
   } catch (const py::error_already_set&) {
     interruption = std::current_exception();
     outcome = MH_FLUSH_INTERRUPTED;
@@ -158,37 +162,40 @@ int32_t Heap::flush(void* heap) {
   return outcome;
 }
 
-void bind_heap(py::module_& module) {
-  py::class_<Heap, std::shared_ptr<Heap>>(module, "Heap")
-      .def(py::init(&make_heap), "device"_a = "host", "ordinal"_a = 0, "is_virtual"_a = false,
+void bind_allocator(py::module_& module) {
+  py::class_<NativeAllocator, std::shared_ptr<NativeAllocator>>(module, "NativeAllocator")
+      .def(py::init(&make_allocator), "device"_a = "host", "ordinal"_a = 0, "is_virtual"_a = false,
            "private_storage"_a = false)
-      .def_property_readonly("handle",
-                             [](Heap& heap) { return reinterpret_cast<uintptr_t>(heap.get()); })
-      .def("keep_for_ever", &Heap::keep_for_ever)
+      .def_property_readonly(
+          "handle", [](NativeAllocator& self) { return reinterpret_cast<uintptr_t>(self.get()); })
+      .def("keep_for_ever", &NativeAllocator::keep_for_ever)
       .def("configure", &configure)
-      .def("set_flush_callback", &Heap::set_flush_callback)
+      .def("set_flush_callback", &NativeAllocator::set_flush_callback)
       .def(
           "allocate",
-          [](Heap& heap, size_t size, mh_stream stream, mh_pool pool) {
-            return reinterpret_cast<uintptr_t>(heap.allocate(size, stream, pool));
+          [](NativeAllocator& self, size_t size, mh_stream stream, mh_pool pool) {
+            return reinterpret_cast<uintptr_t>(self.allocate(size, stream, pool));
           },
           "size"_a, "stream"_a = 0, "pool"_a = 0)
-      .def("free", [](Heap& heap, uintptr_t at) { check(mh_free(heap.get(), pointer(at))); })
+      .def("free",
+           [](NativeAllocator& self, uintptr_t at) { check(mh_free(self.get(), pointer(at))); })
       .def("record_stream",
-           [](Heap& heap, uintptr_t at, mh_stream stream) {
-             check(mh_record_stream(heap.get(), pointer(at), stream));
+           [](NativeAllocator& self, uintptr_t at, mh_stream stream) {
+             check(mh_record_stream(self.get(), pointer(at), stream));
            })
       .def("release_pool",
-           [](Heap& heap, mh_pool pool) { check(mh_release_pool(heap.get(), pool)); })
+           [](NativeAllocator& self, mh_pool pool) { check(mh_release_pool(self.get(), pool)); })
       .def(
           "virtual_submit",
-          [](Heap& heap, uintptr_t at, mh_stream stream) {
-            check(mh_virtual_submit(heap.get(), pointer(at), stream));
+          [](NativeAllocator& self, uintptr_t at, mh_stream stream) {
+            check(mh_virtual_submit(self.get(), pointer(at), stream));
           },
           "address"_a, "stream"_a = 0)
       .def(
           "virtual_finish",
-          [](Heap& heap, size_t remaining) { check(mh_virtual_finish(heap.get(), remaining)); },
+          [](NativeAllocator& self, size_t remaining) {
+            check(mh_virtual_finish(self.get(), remaining));
+          },
           "remaining"_a = 0)
       .def("begin_capture", plain(mh_begin_capture))
       .def("end_capture", plain(mh_end_capture))

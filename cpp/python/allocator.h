@@ -22,28 +22,28 @@ mh_status without_gil(Call&& call) {
   return status;
 }
 
-class Heap {
+class NativeAllocator {
  public:
-  explicit Heap(const mh_device& device);
-  Heap(const Heap&) = delete;
-  Heap& operator=(const Heap&) = delete;
-  ~Heap();
+  explicit NativeAllocator(const mh_device& device);
+  NativeAllocator(const NativeAllocator&) = delete;
+  NativeAllocator& operator=(const NativeAllocator&) = delete;
+  ~NativeAllocator();
 
   mh_allocator* get() const { return allocator_; }
   void* allocate(size_t size, mh_stream stream, mh_pool pool);
   void set_flush_callback(pybind11::object callback);
-  // For a heap that torch or NumPy uses, whose blocks outlive every Python object.
+  // For one that torch or NumPy uses, whose blocks outlive every Python object.
   void keep_for_ever() { is_kept_ = true; }
 
  private:
-  static int32_t flush(void* heap);
+  static int32_t flush(void* self);
 
   mh_allocator* allocator_ = nullptr;
   pybind11::object flush_callback_;
   bool is_kept_ = false;
 };
 
-void bind_heap(pybind11::module_& module);
+void bind_allocator(pybind11::module_& module);
 void bind_memory(pybind11::module_& module);
 void bind_numpy(pybind11::module_& module);
 
