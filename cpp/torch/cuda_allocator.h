@@ -271,7 +271,7 @@ class Adapter final : public caching::CUDAAllocator {
   caching::ShareableHandle shareIpcHandle(void* address) override {
     const auto block = gpus.find(address);
     if (!block) return stock->shareIpcHandle(address);
-    return PageSender::share(*block, gpus.peek(block->device).page_size);
+    return PageSender::share(*block, read(mh_peek_stats, gpus.heap(block->device)).page_size);
   }
 
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
