@@ -31,6 +31,18 @@ import VirtualDevice
     #expect(rig.stats.held == held)
   }
 
+  @Test func aRequestKeepsItsPolicyWhileItWaits() throws {
+    let rig = try Rig(.cuda, limit: 64.mebibytes)
+    try rig.allocate(4.mebibytes)
+    try rig.putInFlight(48.mebibytes)
+    rig.heap.setFlushCallback { [unowned heap = rig.heap, queue = rig.device.queue] in
+      queue.finish(leaving: 0)
+      return (try? heap.configure { $0.policy = .mps }) == nil ? .interrupted : .done
+    }
+    try rig.allocate(56.mebibytes)
+    #expect(rig.stats.flushes == 1 && rig.stats.held == 60.mebibytes)
+  }
+
   @Test(arguments: [100, 4.mebibytes])
   func aThreadsLatestBlockObeysANewMaximum(size: Int) throws {
     let rig = try Rig(.host)

@@ -68,9 +68,7 @@ extension Allocator {
   }
 
   func growth(_ request: Request, in arena: Ref<Arena>, within ceiling: Int) -> Growth {
-    Growth(
-      request: request, arena: arena, ceiling: ceiling, policy: settings.policy,
-      isCapturing: inFlight.isCapturing)
+    Growth(request: request, arena: arena, ceiling: ceiling, isCapturing: inFlight.isCapturing)
   }
 
   @inline(never)

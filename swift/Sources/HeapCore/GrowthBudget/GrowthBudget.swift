@@ -8,7 +8,7 @@ struct GrowthBudget: ~Copyable {
   private static var workPerFreeRent: Int { 50 }
   /// A byte of slack costs as much debt as working on it this many times.
   private static var passesPerSlack: Int { 90 }
-  /// With aliases a loop pays only for its first steps, so debt worth this part of the peak buys none.
+  /// With aliases a loop pays only for its first steps. Debt worth this part of the peak is free.
   private static var graceDivisor: Int { 5 }
   /// Past half the peak, the program would be as well off with an ordinary cache.
   private static var mostSlackDivisor: Int { 2 }

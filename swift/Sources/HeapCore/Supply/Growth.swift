@@ -4,9 +4,10 @@ struct Growth {
   var arena: Ref<Arena>
   /// The most bytes of its backing that may be held.
   var ceiling: Int
-  var policy: Policy
   /// Meanwhile nothing may be unmapped, and nothing asked about queued work.
   var isCapturing: Bool
 
   var backing: Backing { request.kind.backing }
+  /// The arena's own. The setting may have changed while the request waited.
+  var policy: Policy { request.kind.policy == .mps ? .mps : .adaptive }
 }

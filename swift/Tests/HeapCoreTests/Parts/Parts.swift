@@ -32,8 +32,7 @@ final class Parts {
   func grow(_ request: Request, within ceiling: Int = unlimited) throws -> Ref<Block>? {
     let arena = store.reserveRecords() ? store.openArena(for: request) : nil
     let growth = Growth(
-      request: request, arena: try #require(arena), ceiling: ceiling, policy: .adaptive,
-      isCapturing: false)
+      request: request, arena: try #require(arena), ceiling: ceiling, isCapturing: false)
     return try supply.grow(growth, &store, &ledger, &budget)
   }
 
