@@ -7,7 +7,7 @@ import pytest
 
 import metalheap
 from metalheap._native import NativeAllocator
-from support import MIB, why_absent
+from support import MIB, eventually, why_absent
 
 if reason := why_absent("cuda"):
     pytest.skip(f"{reason} (test_standin.py runs this on a stand-in)", allow_module_level=True)
@@ -27,6 +27,17 @@ def test_held_is_what_the_driver_has_given(heap, gpu):
     heap.flush()
     heap.empty_cache()
     assert gpu.free_bytes() == before
+
+
+def test_an_idle_cache_goes_back_to_the_driver(heap, gpu):
+    heap.free(heap.allocate(1))
+    heap.flush()
+    heap.empty_cache()
+    before = gpu.free_bytes()
+    heap.free(heap.allocate(64 * MIB))
+    assert gpu.free_bytes() == before - 64 * MIB
+    heap.configure(idle_milliseconds=200)
+    assert eventually(lambda: gpu.free_bytes() == before)
 
 
 def test_a_stream_reuses_its_own_block_at_once(heap, gpu):

@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 
 
 def test_device(standin):
-    run_pytest("tests/cuda/test_device.py", env=standin, at_least=34)
+    run_pytest("tests/cuda/test_device.py", env=standin, at_least=35)
 
 
 def test_device_as_a_drop_in(standin):

@@ -160,6 +160,8 @@ def test_training_past_the_limit_gives_the_same_loss():
 
 
 def test_the_cache_goes_back_when_idle():
+    block(1)  # The first launch of a kernel takes memory that is not the allocator's.
+    torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info()[0]
     block(1024)
     time.sleep(5)
