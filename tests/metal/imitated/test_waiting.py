@@ -20,6 +20,16 @@ def new(size):
     return torch.empty(size, dtype=torch.uint8, device="mps")
 
 
+@pytest.fixture(autouse=True)
+def has_waited_little(installed):
+    """Short batches are only for a program that seldom waits, and earlier tests wait by chance."""
+    stats = allocator_for("mps").stats()
+    for _ in range(16 * (stats["waits"] + 32) - stats["allocations"]):
+        new(1)
+    metalheap.empty_cache("mps")
+    metalheap.reset_peak_stats("mps")
+
+
 def as_c_function(work):
     return ctypes.CFUNCTYPE(None)(work)
 
