@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -60,7 +61,7 @@ def test_an_absent_device_fails_only_when_asked_for(capsys, monkeypatch):
     ("sabotage", "expected"),
     [
         ("os.abort()", "the process ended with status -6"),
-        ("time.sleep(600)", "no answer after 5 seconds"),
+        ("os.write(2, b'hung') and time.sleep(600)", "no answer after 300 seconds"),
         ("os._exit(0)", "the process ended with status 0"),
     ],
 )
@@ -70,14 +71,22 @@ def test_a_crash_or_hang_is_reported_against_its_check(capsys, monkeypatch, sabo
         f"metalheap.Allocator.empty_cache = lambda self: {sabotage};"
         "runpy.run_module('metalheap._doctor', run_name='__main__')"
     )
-    run = subprocess.run
 
-    def run_sabotaged(command, **options):
-        is_checks = "metalheap._doctor" in command
-        return run([sys.executable, "-c", program, "host"] if is_checks else command, **options)
+    class Sabotaged(subprocess.Popen):
+        def __init__(self, command, **options):
+            self.is_checks = "metalheap._doctor" in command
+            sabotaged = [sys.executable, "-c", program, "host"]
+            super().__init__(sabotaged if self.is_checks else command, **options)
 
-    monkeypatch.setattr(subprocess, "run", run_sabotaged)
-    status, report = doctor(capsys, "--device", "host", "--timeout", "5")
+        def communicate(self, input=None, timeout=None):
+            """Time runs out when the hang begins, however slow the machine is to get there."""
+            if not (self.is_checks and timeout and os.read(self.stderr.fileno(), 4) == b"hung"):
+                return super().communicate(input, timeout)
+            self.kill()
+            raise subprocess.TimeoutExpired(self.args, timeout, *super().communicate())
+
+    monkeypatch.setattr(subprocess, "Popen", Sabotaged)
+    status, report = doctor(capsys, "--device", "host")
     assert status == 1
     assert "ok    heaps by size" in report
     assert f"FAIL  purging        {expected}" in report
