@@ -261,7 +261,24 @@ enum {
   MH_EVENT_MODE = 4,  /* bytes is 1 on starting to exceed RAM, and 0 on ending */
   MH_EVENT_HELD = 5,  /* For these three, bytes is the counter's new value. */
   MH_EVENT_IN_FLIGHT = 6,
-  MH_EVENT_SPILLED = 7
+  MH_EVENT_SPILLED = 7,
+  /* The rest come only to a reader that asks for them, in mh_recording. */
+  MH_EVENT_FAILURE = 8,   /* A request for bytes failed. address is the MH_LIMIT_* that it met. */
+  MH_EVENT_LIMIT = 9,     /* address is an MH_LIMIT_*, and bytes its new value. */
+  MH_EVENT_OWNER = 10,    /* The block at address has a new owner. */
+  MH_EVENT_MARK = 11,     /* bytes is the mark's number. */
+  MH_EVENT_OPERATOR = 12, /* bytes is a number for its name. Its uses follow. */
+  MH_EVENT_USE = 13       /* address; bytes is 1 if the operator writes the block, and else 0. */
+};
+
+/* Whichever of the first two bounds resident memory is recorded as it changes, the device's room
+ * to within a 64th. Each is also recorded, exactly, before a request fails at it. */
+enum {
+  MH_LIMIT_DEVICE = 0, /* What the device can hold now. */
+  MH_LIMIT_MEMORY = 1, /* These four are the settings. */
+  MH_LIMIT_HARD = 2,
+  MH_LIMIT_SPILL = 3,
+  MH_LIMIT_BUFFER_LENGTH = 4
 };
 
 /* Comes in arrays, so it never grows. */
@@ -269,12 +286,28 @@ typedef struct mh_event {
   uint64_t nanoseconds; /* Since mh_start_recording. */
   uint64_t address, bytes;
   mh_stream stream;
-  int32_t kind; /* MH_EVENT_* */
+  int32_t kind;   /* MH_EVENT_* */
+  uint32_t owner; /* Of a block, or of a failed request. 0 is unknown. */
 } mh_event;
 
 /* The first events are an MH_EVENT_ALLOC for each block that is already live. One recording runs
  * at a time, and a forked child does not inherit it. */
 mh_status mh_start_recording(mh_allocator* allocator);
+
+typedef struct mh_recording {
+  size_t struct_size;
+  uint64_t kinds; /* Bit N asks for the MH_EVENT_* N. Default: those up to MH_EVENT_SPILLED. */
+  /* Bounds the memory of unread events: while `backlog` of them wait, a request first calls this,
+   * on its own thread with no lock held. It should read events, and must not stop the recording. */
+  void (*drain)(void* context);
+  void* context;
+  uint64_t backlog; /* Default 65536. */
+} mh_recording;
+
+/* The same, with options. NULL is the defaults. */
+mh_status mh_start_recording_with(mh_allocator* allocator, const mh_recording* recording);
+
+/* Returns once no call of `drain` is running. */
 mh_status mh_stop_recording(mh_allocator* allocator);
 
 /* Takes the oldest events. They wait in memory until read, after the recording stops too. */

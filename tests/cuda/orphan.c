@@ -69,6 +69,8 @@ int main(void) {
   SHOW(mh_free_later, heap, late);
   SHOW(mh_complete, heap, late);
   SHOW(mh_stop_recording, heap);
+  SHOW(mh_start_recording_with, heap, NULL);
+  mh_stop_recording(heap);
   SHOW(mh_read_events, heap, &event, 1, &count);
   SHOW(mh_flush, heap);
   SHOW(mh_set_flush_callback, heap, give_up, NULL);

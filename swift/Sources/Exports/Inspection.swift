@@ -64,45 +64,6 @@ public func mh_validate(_ allocator: OpaquePointer!) -> mh_status {
   call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in try heap.validate() }
 }
 
-#if compiler(>=6.3)
-  @c @implementation
-#else
-  @_cdecl("mh_start_recording")
-#endif
-public func mh_start_recording(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in try heap.startRecording()
-  }
-}
-
-#if compiler(>=6.3)
-  @c @implementation
-#else
-  @_cdecl("mh_stop_recording")
-#endif
-public func mh_stop_recording(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator, whenOrphaned: .proceed) { $0.stopRecording() }
-}
-
-#if compiler(>=6.3)
-  @c @implementation
-#else
-  @_cdecl("mh_read_events")
-#endif
-public func mh_read_events(
-  _ allocator: OpaquePointer!, _ events: UnsafeMutablePointer<mh_event>!, _ capacity: Int,
-  _ count: UnsafeMutablePointer<Int>!
-) -> mh_status {
-  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
-    guard let events, let count else { throw null("events or count") }
-    count.pointee = 0
-    count.pointee = try heap.readEvents(upTo: capacity < 0 ? .max : capacity) { index, event in
-      events[index] = mh_event(
-        nanoseconds: UInt64(event.nanoseconds), address: UInt64(event.address),
-        bytes: UInt64(event.bytes), stream: event.stream, kind: event.kind.rawValue)
-    }
-  }
-}
-
 extension mh_stats {
   fileprivate init(_ stats: Stats, on traits: DeviceTraits) {
     let count = { (value: Int) in UInt64(truncatingIfNeeded: value) }

@@ -43,6 +43,7 @@ extension Allocator {
   {
     lock.lock()
     defer { lock.unlock() }
+    keepPaceWithReader()
     let request = try makeRequest(size, stream: stream, pool: pool)
     slabs.recallOwn(&store, &ledger)
     if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
@@ -69,7 +70,10 @@ extension Allocator {
     -> Request
   {
     let maximum = ledger.counts.maxBufferLength
-    guard bytes <= maximum else { throw .tooLarge(bytes, maximum: maximum, on: traits) }
+    guard bytes <= maximum else {
+      recordFailure(of: Int(clamping: bytes), at: .bufferLength, maximum)
+      throw .tooLarge(bytes, maximum: maximum, on: traits)
+    }
     let requested = Int(truncatingIfNeeded: bytes)
     let rounded = settings.policy.blockSize(for: requested, alignment: traits.alignment)
     // Rounding must not push a legal request past the maximum.

@@ -74,6 +74,7 @@ extension Allocator {
   @inline(never)
   func outOfMemory(_ attempt: Attempt) -> AllocatorError {
     ledger.countOutOfMemory()
+    recordFailure(of: attempt.request)
     let stats = snapshot()
     return .outOfMemory(
       attempt.request, refusal: attempt.refusal, stats, hardLimit: ledger.hardLimit,

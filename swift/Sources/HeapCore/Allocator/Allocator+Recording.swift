@@ -1,12 +1,17 @@
+import CSystem
+
 extension Allocator {
   /// Begins with an event for each block that is live already.
-  public func startRecording() throws(AllocatorError) {
+  public func startRecording(_ options: RecordingOptions = RecordingOptions())
+    throws(AllocatorError)
+  {
     lock.lock()
     defer { lock.unlock() }
     guard !ledger.isRecording else {
       throw AllocatorError(.invalidArgument, "a recording is running already")
     }
-    ledger.startRecording()
+    ledger.startRecording(options)
+    recordLimit()
     slabs.recallLoans(&store, &ledger)
     slabs.setBypass(true)
     withSlabsPaused {
@@ -20,11 +25,13 @@ extension Allocator {
     if ledger.counts.exceedingSystemRAM { ledger.record(.mode, bytes: 1) }
   }
 
+  /// Once it returns, the reader's `drain` is not running and will not be called.
   public func stopRecording() {
     lock.holding {
       ledger.stopRecording()
       slabs.setBypass(!allowsSlabs)
     }
+    while lock.holding({ ledger.isDraining }) { usleep(100) }
   }
 
   /// Takes up to `count` of the oldest events, and returns how many that was.
@@ -42,5 +49,46 @@ extension Allocator {
       throw AllocatorError(.outOfMemory, "the recording ends early: no memory was left for events")
     }
     return taken
+  }
+
+  /// Lets go of the lock while the reader catches up, if it has fallen behind. So whatever can
+  /// record without end calls this first.
+  @inline(__always)
+  func keepPaceWithReader() { if ledger.isRecordingBehind { drainEvents() } }
+
+  /// The limit on resident memory.
+  func recordLimit() { ledger.recordLimit(residentLimit, bytes: ledger.counts.limit) }
+
+  /// Records the limit that the request ran into, and then the failure.
+  func recordFailure(of request: Request) {
+    let counts = ledger.counts
+    if counts.held + request.size > ledger.hardLimit {
+      recordFailure(of: request.requested, at: .hard, ledger.hardLimit)
+    } else if let limit = settings.spillLimit, settings.permitExceedingSystemRAM,
+      counts.spilled + request.size > limit
+    {
+      recordFailure(of: request.requested, at: .spill, limit)
+    } else {
+      recordFailure(of: request.requested, at: residentLimit, counts.limit)
+    }
+  }
+
+  @inline(never)
+  func recordFailure(of bytes: Int, at which: Event.Limit, _ limit: Int) {
+    ledger.recordLimit(which, bytes: limit, isExact: true)
+    ledger.record(.failure, address: which.rawValue, bytes: bytes)
+  }
+
+  private var residentLimit: Event.Limit {
+    ledger.counts.limit == settings.memoryLimit ? .memory : .device
+  }
+
+  @inline(never)
+  private func drainEvents() {
+    let drain = ledger.beginDrain()
+    lock.unlock()
+    drain?()
+    lock.lock()
+    ledger.endDrain()
   }
 }

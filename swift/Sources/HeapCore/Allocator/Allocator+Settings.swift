@@ -41,5 +41,6 @@ extension Allocator {
   func refreshLimit() {
     let capacity = device.capacity(resident: ledger.counts.resident)
     ledger.setLimit(chosen: settings.memoryLimit, capacity: capacity)
+    recordLimit()
   }
 }

@@ -151,14 +151,28 @@ struct Ledger: ~Copyable {
 
   var isRecording: Bool { recorder.isOn }
   var hasLostEvents: Bool { recorder.isCutShort }
+  var isRecordingBehind: Bool { recorder.isBehind }
+  var isDraining: Bool { recorder.runningDrains > 0 }
 
-  mutating func startRecording() { recorder.start() }
+  mutating func startRecording(_ options: RecordingOptions = RecordingOptions()) {
+    recorder.start(options)
+  }
+
   mutating func stopRecording() { recorder.stop(at: counts) }
   mutating func dropRecording() { recorder = Recorder() }
   mutating func nextEvent() -> Event? { recorder.next() }
+  mutating func beginDrain() -> (() -> Void)? { recorder.beginDrain() }
+  mutating func endDrain() { recorder.endDrain() }
 
   @inline(__always)
-  mutating func record(_ kind: Event.Kind, address: Address = 0, bytes: Int = 0, on: Stream = 0) {
-    if recorder.isOn { recorder.add(kind, address: address, bytes: bytes, on: on, counts: counts) }
+  mutating func record(
+    _ kind: Event.Kind, address: Address = 0, bytes: Int = 0, on: Stream = 0, owner: UInt32 = 0
+  ) {
+    guard recorder.isOn else { return }
+    recorder.add(kind, address: address, bytes: bytes, on: on, owner: owner, counts: counts)
+  }
+
+  mutating func recordLimit(_ which: Event.Limit, bytes: Int, isExact: Bool = false) {
+    if recorder.isOn { recorder.addLimit(which, bytes: bytes, isExact: isExact) }
   }
 }

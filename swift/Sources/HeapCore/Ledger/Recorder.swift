@@ -1,15 +1,3 @@
-public struct Event: Sendable {
-  public enum Kind: Int32, Sendable {
-    case alloc, free, purge, flush, mode, held, inFlight, spilled
-  }
-
-  public var kind: Kind
-  public var nanoseconds: Int
-  public var address: Address = 0
-  public var bytes: Int
-  public var stream: Stream = 0
-}
-
 /// Keeps events until a reader takes them.
 struct Recorder: ~Copyable {
   private struct Entry {
@@ -18,6 +6,11 @@ struct Recorder: ~Copyable {
   }
 
   private(set) var isOn = false
+  private var options = RecordingOptions()
+  private var waiting = 0
+  /// Whether so many events wait that the reader's `drain` is due.
+  private(set) var isBehind = false
+  private(set) var runningDrains = 0
   private var startTime = 0
   private var entries = RecordPool<Entry>()
   private var oldest: Ref<Entry>?
@@ -25,35 +18,64 @@ struct Recorder: ~Copyable {
   /// Set when there was no memory for an event. Later ones would make no sense without it.
   private(set) var isCutShort = false
   private var recorded = (held: 0, inFlight: 0, spilled: 0)
+  private var recordedLimit: (which: Event.Limit, bytes: Int)?
 
   deinit { entries.destroy() }
 
-  mutating func start() {
+  mutating func start(_ options: RecordingOptions) {
+    let drains = runningDrains
     self = Recorder()
-    (isOn, startTime) = (true, monotonicNanoseconds())
+    (isOn, startTime, self.options, runningDrains) = (true, monotonicNanoseconds(), options, drains)
   }
 
   mutating func stop(at counts: Stats) {
     if isOn { addChanges(in: counts, at: monotonicNanoseconds() - startTime) }
-    isOn = false
+    (isOn, isBehind) = (false, false)
   }
 
   @inline(never)
-  mutating func add(_ kind: Event.Kind, address: Address, bytes: Int, on: Stream, counts: Stats) {
+  mutating func add(
+    _ kind: Event.Kind, address: Address, bytes: Int, on: Stream, owner: UInt32, counts: Stats
+  ) {
     let now = monotonicNanoseconds() - startTime
-    // In this order a reader never sees more live than is held.
-    if kind == .alloc { addChanges(in: counts, at: now) }
-    append(Event(kind: kind, nanoseconds: now, address: address, bytes: bytes, stream: on))
-    if kind != .alloc { addChanges(in: counts, at: now) }
+    // In this order a reader never sees more live than is held, and sees what a failure saw.
+    let countersGoFirst = kind == .alloc || kind == .failure
+    if countersGoFirst { addChanges(in: counts, at: now) }
+    append(
+      Event(kind: kind, owner: owner, nanoseconds: now, address: address, bytes: bytes, stream: on))
+    if !countersGoFirst { addChanges(in: counts, at: now) }
+  }
+
+  /// A device's room is never still, so its small changes are left out unless `isExact`.
+  @inline(never)
+  mutating func addLimit(_ which: Event.Limit, bytes: Int, isExact: Bool) {
+    if let last = recordedLimit, last.which == which,
+      abs(bytes - last.bytes) <= (which == .device && !isExact ? last.bytes / 64 : 0)
+    {
+      return
+    }
+    recordedLimit = (which, bytes)
+    let now = monotonicNanoseconds() - startTime
+    append(Event(kind: .limit, nanoseconds: now, address: which.rawValue, bytes: bytes))
   }
 
   mutating func next() -> Event? {
     guard let entry = oldest else { return nil }
     oldest = entry.next
     if oldest == nil { newest = nil }
+    waiting -= 1
+    if waiting < options.backlog { isBehind = false }
     defer { entries.recycle(entry) }
     return entry.event
   }
+
+  /// The caller runs the result, and then calls `endDrain`.
+  mutating func beginDrain() -> (() -> Void)? {
+    runningDrains += 1
+    return options.drain
+  }
+
+  mutating func endDrain() { runningDrains -= 1 }
 
   private mutating func addChanges(in counts: Stats, at now: Int) {
     func note(_ kind: Event.Kind, _ value: Int, last: Int) {
@@ -66,10 +88,13 @@ struct Recorder: ~Copyable {
   }
 
   private mutating func append(_ event: Event) {
+    guard options.kinds >> UInt64(event.kind.rawValue) & 1 == 1 else { return }
     isCutShort = isCutShort || !entries.reserve(1)
     guard !isCutShort else { return }
     let entry = entries.make(Entry(event: event))
     if let newest { newest.next = entry } else { oldest = entry }
     newest = entry
+    waiting += 1
+    if waiting >= options.backlog, options.drain != nil { isBehind = true }
   }
 }
