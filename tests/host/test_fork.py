@@ -7,7 +7,7 @@ import pytest
 from support import run_python
 
 PRELUDE = """
-    import os, sys, time, numpy, metalheap
+    import os, resource, signal, sys, time, numpy, metalheap
     from host_probes import cap_data, disk_used
     from support import MIB, eventually
 
@@ -29,16 +29,31 @@ PRELUDE = """
 
     def succeeded(process):
         return os.waitpid(process, 0)[1] == 0
+
+    def waiting(child):
+        '''Forks now. What it returns lets the child run, and says whether it succeeded.'''
+        process = fork(lambda: signal.sigwait([signal.SIGUSR1]) and child())
+        return lambda: os.kill(process, signal.SIGUSR1) or succeeded(process)
+
+    def too_large_to_copy(**settings):
+        '''An allocator whose children must share its spill files, and what makes it so.'''
+        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder, **settings)
+        return heap, heap.allocate(66 * MIB)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 """
 
 
 def run(program, spill_dir):
-    run_python(textwrap.dedent(PRELUDE) + textwrap.dedent(program), spill_dir)
+    return run_python(textwrap.dedent(PRELUDE) + textwrap.dedent(program), spill_dir)
 
 
-def test_a_child_cannot_damage_the_parents_spilled_memory(spill_dir):
-    program = """
-        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder, poison=True)
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_a_child_cannot_damage_the_parents_spilled_memory(spill_dir, is_copied):
+    program = f"""
+        heap, ballast = too_large_to_copy(poison=True)
+        if {is_copied}:
+            ballast.free()
         arrays = [filled(heap, 1), filled(heap, 2)]
         filled(heap, 3)
 
@@ -60,7 +75,7 @@ def test_a_child_cannot_damage_the_parents_spilled_memory(spill_dir):
 @pytest.mark.parametrize("reader", ["child", "grandchild"])
 def test_the_parent_quarantines_what_a_descendant_can_read(spill_dir, reader):
     program = f"""
-        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder, poison=True)
+        heap, ballast = too_large_to_copy(poison=True)
         array = filled(heap, 1)
         (wait, go), (hear, tell) = os.pipe(), os.pipe()
 
@@ -79,7 +94,87 @@ def test_the_parent_quarantines_what_a_descendant_can_read(spill_dir, reader):
         heap.validate()
         os.write(go, b"x")
         assert os.read(hear, 5) == b"right"
+        ballast.free()
         assert eventually(lambda: heap.empty_cache() or heap.stats().held == disk_used(folder) == 0)
+    """
+    run(program, spill_dir)
+
+
+def test_overlapping_generations_of_workers_do_not_grow_the_spill(spill_dir):
+    program = """
+        heap, ballast = too_large_to_copy()
+        workers = []
+        for epoch in range(12):
+            array = filled(heap, epoch)
+            workers.append(waiting(lambda: (array == epoch).all()))
+            del array
+            filled(heap, 99)
+            if len(workers) > 1:
+                assert workers.pop(0)()
+            assert heap.stats().in_flight == 8 * MIB
+        assert workers.pop()() and heap.stats().peak_spilled == (66 + 3 * 8) * MIB
+    """
+    run(program, spill_dir)
+
+
+def test_a_child_is_followed_without_file_descriptors(spill_dir):
+    program = """
+        heap, ballast = too_large_to_copy(poison=True, idle_seconds=0.2)
+        array = filled(heap, 1)
+        usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, usual[1]))
+
+        def child():
+            os.closerange(3, 1000)
+            os.kill(os.getpid(), signal.SIGSTOP)
+            return (array == 1).all()
+
+        process = fork(child)
+        os.waitpid(process, os.WUNTRACED)
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+        del array, ballast
+        assert heap.stats().in_flight == 74 * MIB
+        os.kill(process, signal.SIGCONT)
+        assert succeeded(process)
+        # With no call that would look for it.
+        assert eventually(lambda: disk_used(folder) == 0)
+    """
+    run(program, spill_dir)
+
+
+def test_a_child_sees_the_values_of_its_fork_or_one_warning_says_that_it_may_not(spill_dir):
+    program = """
+        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder, poison=True)
+        arrays = [filled(heap, 1, size) for size in (8 * MIB, 4 * MIB, 3 * MIB, 5000, 100)]
+        finish = waiting(lambda: all((array == 1).all() for array in arrays))
+        for array in arrays:
+            array += 1
+        del arrays[1]
+        assert heap.stats().in_flight == 0 and finish()
+        assert all((array == 2).all() for array in arrays)
+
+        print("too large", file=sys.stderr, flush=True)
+        ballast = heap.allocate(66 * MIB)
+        assert all(succeeded(fork(lambda: True)) for _ in range(3))
+    """
+    before, after = run(program, spill_dir).stderr.split("too large")
+    assert (before.count("spawn method"), after.count("spawn method")) == (0, 1)
+
+
+def test_scattered_spilled_blocks_cost_a_child_few_mappings(spill_dir):
+    program = """
+        from host_probes import mappings
+
+        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder)
+        rows = [heap.allocate(8192) for _ in range(8000)][::2]
+        before = len(list(mappings()))
+
+        def child():
+            for row in rows:
+                memoryview(row)[-1] = 7
+            return len(list(mappings())) < before + 2100
+
+        assert succeeded(fork(child)) and not any(memoryview(row)[-1] for row in rows)
     """
     run(program, spill_dir)
 

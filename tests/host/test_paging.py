@@ -104,16 +104,30 @@ def test_an_unfit_folder_is_named(folder, cause):
         metalheap.Allocator(spill_dir=folder)
 
 
-def test_a_folder_that_vanishes_is_named_and_buffers_are_untouched(spill_dir):
+def test_paging_goes_on_when_its_folder_is_cleaned_away(spill_dir):
+    folder = spill_dir / "soon" / "gone"
+    folder.mkdir(parents=True)
+    heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder)
+    kept = []
+    for size in (2 * MIB, 8 * MIB, 8 * MIB, 5000):
+        shutil.rmtree(folder.parent, ignore_errors=True)
+        kept.append(numpy.frombuffer(heap.allocate(size), "u1"))
+        kept[-1][:] = 5
+    assert heap.stats().spilled == 18 * MIB and all((array == 5).all() for array in kept)
+
+
+def test_a_folder_that_cannot_be_made_again_is_named_once_a_new_file_is_needed(spill_dir):
     folder = spill_dir / "soon-gone"
     folder.mkdir()
-    heap = metalheap.Allocator(memory_limit="8MiB", spill_dir=folder)
-    kept = numpy.frombuffer(heap.allocate(8 * MIB), "u1")
-    kept[:] = 5
+    heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder)
+    kept = [heap.allocate(2 * MIB), numpy.frombuffer(heap.allocate(8 * MIB), "u1")]
+    kept[1][:] = 5
     folder.rmdir()
+    folder.symlink_to("nowhere/at/all")
+    kept.append(heap.allocate(8 * MIB))
     with pytest.raises(metalheap.OutOfMemoryError, match="soon-gone"):
-        heap.allocate(8 * MIB)
-    assert (kept == 5).all()
+        heap.allocate(5000)
+    assert (kept[1] == 5).all()
 
 
 def test_more_than_ram_and_disk_is_refused_without_touching_either(spill_dir):

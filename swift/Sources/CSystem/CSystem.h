@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #ifdef __linux__
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #else
@@ -118,6 +119,13 @@ static inline int sys_disk_room(const char* folder, int64_t* room, bool* is_in_r
 #else
   *is_in_ram = strcmp(disk.f_fstypename, "tmpfs") == 0;
 #endif
+  return 0;
+}
+
+static inline int sys_disk_room_under_file(int file, int64_t* room) {
+  struct statfs disk;
+  if (fstatfs(file, &disk) != 0) return -1;
+  *room = (int64_t)disk.f_bavail * (int64_t)disk.f_bsize;
   return 0;
 }
 

@@ -22,18 +22,23 @@ struct Cgroup {
     }
   }
 
-  /// Past `memory.high` a process is throttled to a crawl, so that counts as a limit too.
+  /// Past `memory.high` a process is throttled to a crawl, so that counts as a limit too. Version 1
+  /// also tells of the limits above, which a container cannot see.
   func limit(_ system: System) -> Int? {
-    (isVersion2 ? ["memory.max", "memory.high"] : ["memory.limit_in_bytes"])
-      .compactMap { read($0, system)?.number(after: "") }.min()
+    let sources =
+      isVersion2
+      ? [("memory.max", ""), ("memory.high", "")]
+      : [("memory.limit_in_bytes", ""), ("memory.stat", "hierarchical_memory_limit ")]
+    return sources.compactMap { read($0, system)?.number(after: $1) }.min()
   }
 
-  /// Its usage, less the file cache, which the kernel can drop.
+  /// Its usage, less the file cache and the caches of the kernel's own, which it can drop.
   func unreclaimable(_ system: System) -> Int {
     let usage = read(isVersion2 ? "memory.current" : "memory.usage_in_bytes", system)
     let (stat, prefix) = (read("memory.stat", system), isVersion2 ? "" : "total_")
-    let cache = ["active_file ", "inactive_file "].compactMap { stat?.number(after: prefix + $0) }
-    return max(0, cache.reduce(usage?.number(after: "") ?? 0, -))
+    let caches = ["active_file ", "inactive_file ", "slab_reclaimable "]
+      .compactMap { stat?.number(after: prefix + $0) }
+    return max(0, caches.reduce(usage?.number(after: "") ?? 0, -))
   }
 
   private func read(_ name: String, _ system: System) -> String? {

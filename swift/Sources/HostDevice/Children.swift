@@ -1,48 +1,51 @@
 import HeapCore
 
-/// Knows which forked children still have the spill files mapped. Each holds the writing end of
-/// a pipe, which closes when it and its own children have exited or called exec.
+/// Knows which forked children still have the spill files mapped. Each inherits a token, which
+/// goes when it and its own children have exited or called exec.
 struct Children {
-  private struct Fork {
-    var generation: Int
-    /// Nil if no pipe could be made: the child then counts as alive for ever.
-    var reading: Int32?
+  private enum Token {
+    /// A segment of shared memory. It takes no file descriptor, and goes with the child's mappings.
+    case segment(id: Int32)
+    /// The reading end of a pipe, where the system gives no such segment.
+    case pipe(reading: Int32)
   }
 
   private let system: System
-  private var forks: [Fork] = []
+  private var tokens: [Int: Token] = [:]
+  /// What the parent holds only until the fork is done.
+  private var childsSegment: Address?
   private var childsEnd: Int32?
 
   init(system: System) { self.system = system }
 
   mutating func willFork(generation: Int) {
-    forgetExited()
-    let pipe = try? system.makePipe()
-    forks.append(Fork(generation: generation, reading: pipe?.reading))
-    childsEnd = pipe?.writing
+    if let segment = try? system.attachDoomedSegment() {
+      (tokens[generation], childsSegment) = (.segment(id: segment.id), segment.address)
+    } else if let pipe = try? system.makePipe() {
+      (tokens[generation], childsEnd) = (.pipe(reading: pipe.reading), pipe.writing)
+    }
   }
 
   mutating func didForkInParent() {
+    childsSegment.map(system.detachSegment)
     childsEnd.map(system.closeFile)
-    childsEnd = nil
+    (childsSegment, childsEnd) = (nil, nil)
   }
 
-  /// In a new child, or when the device goes. The child's own end stays open.
+  /// In a new child, or when the device goes. The child keeps its own token.
   mutating func forgetAll() {
-    for fork in forks { fork.reading.map(system.closeFile) }
-    (forks, childsEnd) = ([], nil)
+    for case .pipe(let reading) in tokens.values { system.closeFile(reading) }
+    (tokens, childsSegment, childsEnd) = ([:], nil, nil)
   }
 
-  mutating func latestLivingFork() -> Int {
-    forgetExited()
-    return forks.last?.generation ?? 0
-  }
-
-  private mutating func forgetExited() {
-    forks.removeAll { [system] fork in
-      guard let reading = fork.reading, system.hasHungUp(reading) else { return false }
-      system.closeFile(reading)
-      return true
+  /// Once it has, it is forgotten. A child that could be given no token never ends.
+  mutating func hasEnded(fork generation: Int) -> Bool {
+    switch tokens[generation] {
+    case .segment(let id) where system.isSegmentGone(id): break
+    case .pipe(let reading) where system.hasHungUp(reading): system.closeFile(reading)
+    default: return false
     }
+    tokens[generation] = nil
+    return true
   }
 }

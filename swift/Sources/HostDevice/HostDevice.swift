@@ -33,7 +33,7 @@ public final class HostDevice: FileSpilling, ForkSurviving {
   init(system: System, root: String = "") {
     self.system = system
     memory = SystemMemory(system: system, root: root)
-    limits = ProcessLimits(system: system)
+    limits = ProcessLimits(system: system, root: root)
     anonymous = AnonymousMemory(system: system, pageSize: pageSize)
     spill = SpillFiles(system: system, pageSize: pageSize)
     children = Children(system: system)
@@ -59,15 +59,12 @@ public final class HostDevice: FileSpilling, ForkSurviving {
   }
 
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {
-    try spilled + spill.folder.room()
+    try spilled + spill.room()
   }
 
   public func setSpillFolder(_ path: String?) throws(DeviceError) {
     let folder = SpillFolder(path, system: system)
-    if path != nil {
-      _ = try folder.room()
-      system.closeFile(try folder.openFile())
-    }
+    if path != nil { try folder.check() }
     spill.folder = folder
   }
 
@@ -119,11 +116,16 @@ public final class HostDevice: FileSpilling, ForkSurviving {
       .initializeMemory(as: UInt8.self, repeating: 0xFF, count: extent.length)
   }
 
-  public func willFork(generation: Int) {
-    if !spill.isEmpty { children.willFork(generation: generation) }
+  public func willFork(generation: Int, live: some Sequence<Extent>) -> Bool {
+    if spill.copyForChild(live: live) { return false }
+    children.willFork(generation: generation)
+    return true
   }
 
-  public func didForkInParent() { children.didForkInParent() }
+  public func didForkInParent() {
+    spill.closeCopies()
+    children.didForkInParent()
+  }
 
   public func didForkInChild(live: some Sequence<Extent>) {
     children.forgetAll()
@@ -131,5 +133,5 @@ public final class HostDevice: FileSpilling, ForkSurviving {
     lastCapacity = nil
   }
 
-  public func latestLivingFork() -> Int { children.latestLivingFork() }
+  public func hasEnded(fork generation: Int) -> Bool { children.hasEnded(fork: generation) }
 }

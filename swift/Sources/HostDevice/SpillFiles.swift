@@ -1,14 +1,15 @@
-import CSystem
 import HeapCore
 
 /// Spill heaps: shared mappings of nameless files, which the kernel writes out and drops as it
 /// does any file's pages. So they need no swap.
 struct SpillFiles {
   var folder: SpillFolder
-  private let system: System
+  let system: System
   private let pageSize: Int
   /// Those that this process made. A forked child has the mappings, but not the files.
-  private var files: [Address: (file: Int32, size: Int)] = [:]
+  var files: [Address: (file: Int32, size: Int)] = [:]
+  /// Those made for a child, while it is being forked.
+  var copies: [Address: Int32] = [:]
 
   init(system: System, pageSize: Int) {
     self.system = system
@@ -16,7 +17,15 @@ struct SpillFiles {
     folder = SpillFolder(nil, system: system)
   }
 
-  var isEmpty: Bool { files.isEmpty }
+  /// The bytes that can still be reserved. An open file goes on growing without its folder.
+  func room() throws(DeviceError) -> Int {
+    do {
+      return try folder.room()
+    } catch {
+      guard let (file, _) = files.values.first else { throw error }
+      return SpillFolder.usable(of: try system.diskRoom(under: file))
+    }
+  }
 
   /// Maps a new, sparse file over reserved addresses.
   mutating func map(_ heap: DeviceHeap) throws(DeviceError) {
@@ -54,7 +63,7 @@ struct SpillFiles {
     }
   }
 
-  /// Drops the pages unwritten, and frees their disk blocks.
+  /// Drops the pages unwritten, and frees their disk blocks, where the file system has holes.
   func decommit(_ pages: Extent) throws(DeviceError) {
     try system.punchHole(file: file(under: pages), offset: pages.offset, length: pages.length)
   }
@@ -64,24 +73,10 @@ struct SpillFiles {
     let isEvicted = stride(from: 0, to: pages.length, by: pageSize).contains {
       !system.isResident(pages.start + Address($0))
     }
-    if isEvicted, (try? decommit(pages)) != nil { try commit(pages) }
-  }
-
-  /// In a forked child: makes its writes its own. Under RLIMIT_DATA there may be no room for
-  /// that, and a block is then read-only.
-  mutating func isolate(live: some Sequence<Extent>) {
-    for (base, (file, size)) in files {
-      if (try? system.map(file: file, size, at: base, .read, isShared: false)) == nil {
-        try? system.protect(base, size, .read)
-        files[base] = nil
-      }
-      system.closeFile(file)
-    }
-    for block in live where files[block.heap.base] != nil {
-      let start = Int(block.start).roundedDown(to: Int(getpagesize()))
-      try? system.protect(Address(start), Int(block.start) + block.length - start, .readWrite)
-    }
-    files = [:]
+    guard isEvicted, let file = try? file(under: pages),
+      (try? system.punchHole(file: file, offset: pages.offset, length: pages.length)) == true
+    else { return }
+    try commit(pages)
   }
 
   private func file(under pages: Extent) throws(DeviceError) -> Int32 {

@@ -7,27 +7,34 @@ struct SpillFolder {
   private static var diskReserve: Int { 256.mebibytes }
 
   let path: String
-  private let isChosen: Bool
   private let system: System
 
-  /// The default is in the user's cache, and is made when it is first needed.
+  /// The default is in the user's cache.
   init(_ chosen: String?, system: System) {
     self.system = system
-    isChosen = chosen != nil
     path = chosen ?? Self.userCache + "/metalheap"
   }
 
-  /// The bytes that can still be reserved there.
-  func room() throws(DeviceError) -> Int {
+  /// Throws unless it exists and can hold spill files.
+  func check() throws(DeviceError) {
+    _ = try room(makingFolder: false)
+    system.closeFile(try openFile())
+  }
+
+  /// The bytes that can still be reserved there. It is made if need be, since a cleaner of
+  /// temporary files sees it as empty.
+  func room(makingFolder: Bool = true) throws(DeviceError) -> Int {
     let disk = try naming { () throws(DeviceError) in
-      if !isChosen, (try? system.disk(under: path)) == nil { try system.makeFolders(path) }
+      if makingFolder, (try? system.disk(under: path)) == nil { try system.makeFolders(path) }
       return try system.disk(under: path)
     }
     guard !disk.isInRAM else {
       throw DeviceError("the spill folder \(path) is on tmpfs, which is RAM: choose one on a disk")
     }
-    return max(0, disk.room - min(Self.diskReserve, disk.room / 2))
+    return Self.usable(of: disk.room)
   }
+
+  static func usable(of freeBytes: Int) -> Int { freeBytes - min(diskReserve, freeBytes / 2) }
 
   func openFile() throws(DeviceError) -> Int32 {
     try naming { () throws(DeviceError) in try system.openNamelessFile(in: path) }

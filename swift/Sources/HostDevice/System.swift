@@ -5,7 +5,7 @@ import HeapCore
 struct System {
   enum Call: String, CaseIterable {
     case mmap, mprotect, mremap, madvise, mincore, open, read, mkdir, statfs, ftruncate
-    case fallocate, punch, pipe, poll
+    case fallocate, punch, pipe, poll, write, fsync, shm
   }
 
   enum Access {
@@ -125,26 +125,6 @@ struct System {
     try attempt(.ftruncate) { ftruncate(file, off_t(length)) }
   }
 
-  /// Takes disk blocks now, so that writing through a mapping cannot end in SIGBUS.
-  func reserveDisk(file: Int32, offset: Int, length: Int) throws(DeviceError) {
-    #if os(Linux)
-      try attempt(.fallocate) { sys_reserve_disk(file, Int64(offset), Int64(length)) }
-    #else
-      // F_PREALLOCATE only works at the end of a file, so the range is written instead.
-      let zeros = [UInt8](repeating: 0, count: min(length, 1.mebibytes))
-      var done = 0
-      while done < length {
-        let count = min(zeros.count, length - done)
-        done += Int(
-          try attempt(.fallocate) { Int32(pwrite(file, zeros, count, off_t(offset + done))) })
-      }
-    #endif
-  }
-
-  func punchHole(file: Int32, offset: Int, length: Int) throws(DeviceError) {
-    try attempt(.punch) { sys_punch_hole(file, Int64(offset), Int64(length)) }
-  }
-
   func makePipe() throws(DeviceError) -> (reading: Int32, writing: Int32) {
     var ends: [Int32] = [-1, -1]
     try attempt(.pipe) { pipe(&ends) }
@@ -178,13 +158,17 @@ struct System {
     UnsafeMutableRawPointer(bitPattern: address)
   }
 
+  /// Returns -1 for an error that is excused.
   @discardableResult
-  private func attempt(_ call: Call, _ body: () -> Int32) throws(DeviceError) -> Int32 {
+  func attempt(_ call: Call, excusing excused: [Int32] = [], _ body: () -> Int32)
+    throws(DeviceError) -> Int32
+  {
     while true {
       let injected = fault(call)
       let result = injected == nil ? body() : -1
       if result >= 0 { return result }
       let code = injected ?? sys_errno()
+      if excused.contains(code) { return -1 }
       if code != EINTR { throw DeviceError("\(call.rawValue): \(String(cString: strerror(code)))") }
     }
   }

@@ -16,6 +16,8 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   public var residentCapacity: Int?
   /// Nil when nothing can spill.
   public var spillRoom: Int? = unlimited
+  /// The generations of the forks that share its spill heaps, from before each until it ends.
+  public var livingForks: Set<Int> = []
   /// Asked before each call that can fail.
   public var shouldFail: (Call) -> Bool = { _ in false }
   public private(set) var violations: [String] = []
@@ -66,10 +68,14 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   public func contents(of extent: Extent, address: Address) -> UnsafeMutableRawPointer? { nil }
   public func poison(_ extent: Extent, address: Address, stream: Stream) {}
 
-  public func willFork(generation: Int) { queue.willFork() }
+  public func willFork(generation: Int, live: some Sequence<Extent>) -> Bool {
+    queue.willFork()
+    return livingForks.contains(generation)
+  }
+
   public func didForkInParent() { queue.didFork(inChild: false) }
   public func didForkInChild(live: some Sequence<Extent>) { queue.didFork(inChild: true) }
-  public func latestLivingFork() -> Int { 0 }
+  public func hasEnded(fork generation: Int) -> Bool { !livingForks.contains(generation) }
 
   /// The addresses that a block covers, which on a device with buffer objects it does not reveal.
   public func span(of address: Address, size: Int) -> Range<Address> {

@@ -57,12 +57,12 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
       return nil
     }
     #expect(try exercise(counting, in: scratch) == [])
-    // Only the default spill folder is ever made.
-    let expected = Set(System.Call.allCases).subtracting([.mkdir])
+    // These are for what is out of the ordinary, and have tests of their own.
+    let expected = Set(System.Call.allCases).subtracting([.mkdir, .fsync, .shm, .pipe, .poll])
     #if os(Linux)
       #expect(Set(calls) == expected)
     #else
-      #expect(Set(calls) == expected.subtracting([.mremap, .madvise, .read]))
+      #expect(Set(calls) == expected.subtracting([.mremap, .madvise, .read, .fallocate]))
     #endif
 
     for call in expected {
@@ -88,12 +88,26 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
     #endif
   }
 
-  @Test func aFullDiskIsAnErrorThatNamesTheFolder() throws {
+  @Test func aFileSystemWithoutFallocateOrHolesPages() throws {
     let scratch = try Scratch()
-    var reservations = 0
+    let plain = System { $0 == .fallocate || $0 == .punch ? EOPNOTSUPP : nil }
+    #expect(try exercise(plain, in: scratch) == [])
+
+    let file = try plain.openNamelessFile(in: scratch.path)
+    defer { plain.closeFile(file) }
+    try plain.reserveDisk(file: file, offset: 2.mebibytes, length: 2.mebibytes)
+    var status = stat()
+    #expect(fstat(file, &status) == 0 && Int(status.st_blocks) * 512 >= 2.mebibytes)
+  }
+
+  @Test(arguments: [[System.Call.fallocate, .write], [.write]])
+  func aFullDiskIsAnErrorThatNamesTheFolder(failing: [System.Call]) throws {
+    let scratch = try Scratch()
+    var calls = 0
     let filling = System { call in
-      if call == .fallocate { reservations += 1 }
-      return call == .fallocate && reservations > 1 ? ENOSPC : nil
+      guard failing.contains(call) else { return call == .fallocate ? EOPNOTSUPP : nil }
+      calls += 1
+      return calls > 1 ? ENOSPC : nil
     }
     let errors = try exercise(filling, in: scratch)
     #expect(!errors.isEmpty)

@@ -52,6 +52,43 @@ import Testing
       #expect(memory.size == 2.gibibytes && memory.room == 768.mebibytes)
     }
 
+    @Test func aVersion1LimitOnAParentThatIsOutOfSightIsObeyed() throws {
+      let scratch = try Scratch()
+      let memory = try memory(
+        [
+          "/proc/self/cgroup": "4:memory:/pod/box\n",
+          "/proc/self/mountinfo":
+            "30 25 0:26 /pod/box /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n",
+          "/sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712\n",
+          "/sys/fs/cgroup/memory/memory.usage_in_bytes": "\(1.gibibytes)\n",
+          "/sys/fs/cgroup/memory/memory.stat": "hierarchical_memory_limit \(2.gibibytes)\n",
+        ], in: scratch)
+      #expect(memory.size == 2.gibibytes && memory.room == 512.mebibytes)
+    }
+
+    @Test func reclaimableSlabsAreRoom() throws {
+      let scratch = try Scratch()
+      let memory = try memory(
+        [
+          "/proc/self/cgroup": "0::/\n",
+          "/proc/self/mountinfo": "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n",
+          "/sys/fs/cgroup/memory.max": "\(4.gibibytes)\n",
+          "/sys/fs/cgroup/memory.current": "\(4.gibibytes)\n",
+          "/sys/fs/cgroup/memory.stat":
+            "slab_reclaimable \(3.gibibytes)\nslab_unreclaimable \(1.gibibytes)\n",
+        ], in: scratch)
+      #expect(memory.room == 2560.mebibytes)
+    }
+
+    @Test(arguments: [(0, 28.gibibytes), (2, 3584.mebibytes)])
+    func theCommitLimitBoundsOursWhereItIsEnforced(mode: Int, capacity: Int) throws {
+      let scratch = try Scratch()
+      let commit = "CommitLimit: 8388608 kB\nCommitted_AS: 4194304 kB\n"
+      try scratch.write(Self.machine.mapValues { $0 + commit })
+      try scratch.write(["/proc/sys/vm/overcommit_memory": "\(mode)\n"])
+      #expect(HostDevice(system: System(), root: scratch.path).capacity(resident: 0) == capacity)
+    }
+
     @Test func untouchedPagesDoNotRaiseTheLimit() throws {
       let scratch = try Scratch()
       try scratch.write(Self.machine)

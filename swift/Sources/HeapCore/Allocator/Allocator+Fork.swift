@@ -3,7 +3,13 @@ extension Allocator {
   func willFork() {
     lock.lock()
     slabs.pause(&ledger)
-    if abilities.forks != nil { inFlight.willFork() }
+    guard inFlight.willFork(live: liveInSpillFiles) else { return }
+    warn(
+      """
+      this process is forking with more spilled tensors than can be copied for the child. If it \
+      changes one in place, the child may see the change. Should a child read such a tensor, \
+      start it with the spawn method.
+      """)
   }
 
   func didForkInParent() {
@@ -24,14 +30,21 @@ extension Allocator {
       return
     }
     inFlight.didForkInChild(&store)
-    let shared = store.arenas.lazy.filter { $0.backing == .spill && !$0.isInherited }
-    let blocks = shared.flatMap { $0.heaps }.flatMap { $0.blocks }
-    survivor.didForkInChild(live: blocks.filter { !$0.isUnused }.map { $0.extent })
-    for arena in shared {
+    survivor.didForkInChild(live: liveInSpillFiles)
+    for arena in ownSpillArenas {
       store.seal(arena)
       arena.isInherited = true
     }
     // Keeping the parent's cache would make both sides copy it as they write.
     purge()
+  }
+
+  private var ownSpillArenas: some Sequence<Ref<Arena>> {
+    store.arenas.lazy.filter { $0.backing == .spill && !$0.isInherited }
+  }
+
+  private var liveInSpillFiles: some Sequence<Extent> {
+    ownSpillArenas.lazy.flatMap { $0.heaps }.flatMap { $0.blocks }
+      .filter { !$0.isUnused && $0.state != .quarantined }.map { $0.extent }
   }
 }

@@ -80,13 +80,14 @@ public protocol FileSpilling: Spilling, PageCommitting {
 
 /// A forked child can go on using the device.
 public protocol ForkSurviving: Device {
-  /// `generation` counts the forks so far, this one included.
-  func willFork(generation: Int)
+  /// `generation` counts the forks so far, this one included. True if the child will share the
+  /// `live` blocks of the spill heaps with its parent, and false if it needs none or gets a copy.
+  func willFork(generation: Int, live: some Sequence<Extent>) -> Bool
   func didForkInParent()
   /// Cuts the child off from the parent's spill heaps, in which `live` must stay readable.
   func didForkInChild(live: some Sequence<Extent>)
-  /// The generation of the latest fork whose child can still read the spill heaps, or 0.
-  func latestLivingFork() -> Int
+  /// Whether every process from a fork that shared them has gone. It says so only once.
+  func hasEnded(fork generation: Int) -> Bool
 }
 
 public protocol PeerSharing: Device {

@@ -14,6 +14,7 @@ struct InFlight: ~Copyable {
   private var polling = Polling()
   private var captureDepth = 0
   private var poisons = false
+  private var hasShared = false
   private let device: any Device
   private let fences: (any Fencing)?
   private let buffers: (any BufferMaking)?
@@ -241,10 +242,15 @@ struct InFlight: ~Copyable {
 
   // MARK: Forks
 
-  mutating func willFork() { quarantine.willFork() }
+  /// True the first time that a child shares spilled blocks with its parent.
+  mutating func willFork(live: some Sequence<Extent>) -> Bool {
+    guard quarantine.willFork(live: live), !hasShared else { return false }
+    hasShared = true
+    return true
+  }
 
   mutating func didForkInChild(_ store: inout BlockStore) {
-    for block in quarantine.take(bornSince: 0) {
+    for block in quarantine.takeAll() {
       store.unregister(block)
       store.release(block)
     }
@@ -258,7 +264,7 @@ struct InFlight: ~Copyable {
     audit.expect(
       waiting.blocks.count == states.count { $0 == .waiting }, "each waiting block is listed once")
     audit.expect(
-      quarantine.blocks.count == states.count { $0 == .quarantined }
+      quarantine.count == states.count { $0 == .quarantined }
         && quarantine.bytes == quarantine.blocks.reduce(0) { $0 + $1.requested },
       "each quarantined block is listed once")
   }

@@ -37,8 +37,10 @@ final class Parts {
   }
 
   @discardableResult
-  func take(_ size: Int, on stream: Stream = 0) throws -> Ref<Block> {
-    let block = try #require(try grow(request(size, on: stream)))
+  func take(_ size: Int, _ backing: Backing = .resident, on stream: Stream = 0) throws -> Ref<Block>
+  {
+    let request = request(size, on: stream)
+    let block = try #require(try grow(backing == .spill ? request.spilled : request))
     block.requested = size
     store.register(block)
     inFlight.handOut(block)
