@@ -7,7 +7,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.paging", description=__doc__)
     parser.add_argument(
         "benchmark",
-        choices=["training", "idle", "beyond_ram"],
-        help="beyond_ram fills all of RAM and as much disk, so run it alone",
+        choices=["training", "idle", "beyond_ram", "foresight"],
+        help="beyond_ram and foresight fill all of RAM, so run them alone",
     )
-    importlib.import_module(f"benchmarks.paging.{parser.parse_args().benchmark}").main()
+    parser.add_argument("options", nargs=argparse.REMAINDER, help="see `foresight --help`")
+    arguments = parser.parse_args()
+    if arguments.options and arguments.benchmark != "foresight":
+        parser.error(f"{arguments.benchmark} takes no options")
+    main = importlib.import_module(f"benchmarks.paging.{arguments.benchmark}").main
+    main(arguments.options) if arguments.options else main()

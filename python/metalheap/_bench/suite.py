@@ -94,7 +94,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser, peers: Sequence[str]) 
     add("--peers", type=_some_of(PEERS), default=peers, metavar="A,B", help=f"default: {usual}")
     add(
         "--baseline",
-        type=_baseline,
+        type=baseline,
         metavar="FOLDER",
         help="also measure the metalheap that `pip install --target FOLDER` put there",
     )
@@ -180,7 +180,7 @@ def _check_output(path: Path) -> None:
         raise ValueError(f"cannot write {path}: its folder is missing or read-only")
 
 
-def _baseline(text: str) -> Peer:
+def baseline(text: str) -> Peer:
     folder = Path(text).resolve()
     if not PathFinder.find_spec("_native", [str(folder / "metalheap")]):
         raise argparse.ArgumentTypeError(f"{text} holds no metalheap built for this Python")
