@@ -220,6 +220,7 @@ typedef struct mh_stats {
   uint64_t retries; /* Requests that found no room until a purge, flush or paging, if then. */
   uint64_t awaited, awaited_blocks; /* What is in flight because of mh_record_stream. */
   uint64_t page_size; /* Heaps of pages are aligned to it, and take memory in such units. */
+  uint64_t lifetime_peak_live, lifetime_peak_held, lifetime_peak_spilled; /* Never reset. */
 } mh_stats;
 
 /* Also asks the device which work has finished and how much it can hold. */
@@ -229,6 +230,16 @@ mh_status mh_get_stats(mh_allocator* allocator, mh_stats* stats);
 mh_status mh_peek_stats(mh_allocator* allocator, mh_stats* stats);
 
 mh_status mh_reset_peak_stats(mh_allocator* allocator);
+
+/* Memory in use on the device that is not this allocator's. */
+typedef struct mh_outside {
+  size_t struct_size;
+  uint64_t anonymous, files, shared; /* On the host: the rest of the process's resident memory. */
+  uint64_t driver; /* On a GPU: the driver's figure. CUDA's counts other processes too. */
+} mh_outside;
+
+/* On the host it looks at the page tables of every heap. */
+mh_status mh_get_outside(mh_allocator* allocator, mh_outside* outside);
 
 enum { MH_RANGE_LIVE = 0, MH_RANGE_CACHED = 1, MH_RANGE_IN_FLIGHT = 2 };
 

@@ -73,7 +73,17 @@ py::dict stats(NativeAllocator& self) {
       "committed"_a = s.committed, "heaps_made"_a = s.heaps_made,
       "heaps_released"_a = s.heaps_released, "buffers_made"_a = s.buffers_made, "limit"_a = s.limit,
       "device_size"_a = s.device_size, "max_buffer_length"_a = s.max_buffer_length,
-      "exceeding_system_ram"_a = s.exceeding_system_ram != 0, "waits"_a = s.waits);
+      "exceeding_system_ram"_a = s.exceeding_system_ram != 0, "waits"_a = s.waits,
+      "lifetime_peak_live"_a = s.lifetime_peak_live, "lifetime_peak_held"_a = s.lifetime_peak_held,
+      "lifetime_peak_spilled"_a = s.lifetime_peak_spilled);
+}
+
+py::dict outside(NativeAllocator& self) {
+  mh_outside o{};
+  o.struct_size = sizeof o;
+  check(without_gil([&] { return mh_get_outside(self.get(), &o); }));
+  return py::dict("anonymous"_a = o.anonymous, "files"_a = o.files, "shared"_a = o.shared,
+                  "driver"_a = o.driver);
 }
 
 py::list walk(NativeAllocator& self) {
@@ -204,6 +214,7 @@ void bind_allocator(py::module_& module) {
       .def("reset_peak_stats", plain(mh_reset_peak_stats))
       .def("validate", plain(mh_validate))
       .def("stats", &stats)
+      .def("outside", &outside)
       .def("walk", &walk);
 }
 

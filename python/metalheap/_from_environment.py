@@ -13,6 +13,7 @@ from metalheap._errors import InstallError, UncheckedTorchError
 from metalheap._install import allocator_for, install, installed_allocators
 from metalheap._native import NativeAllocator
 from metalheap._output import is_special
+from metalheap._outside import by_kind, describe
 from metalheap._settings import is_switched_on
 from metalheap._sizes import format_size
 from metalheap._torch import default_device, parse_device, sees_nvidia_gpu
@@ -147,7 +148,7 @@ def _own_heap() -> NativeAllocator:
 
 def _summary(allocator: NativeAllocator) -> str:
     stats = allocator.stats()
-    sizes = ["peak_live", "peak_held"] + ["peak_spilled"] * bool(stats["peak_spilled"])
-    parts = [f"{name.replace('_', ' ')} {format_size(stats[name])}" for name in sizes]
+    names = ["live", "held"] + ["spilled"] * bool(stats["lifetime_peak_spilled"])
+    parts = [f"peak {name} {format_size(stats[f'lifetime_peak_{name}'])}" for name in names]
     parts += [f"{name} {stats[name]:,}" for name in ("allocations", "purges", "flushes")]
-    return ", ".join(parts)
+    return ", ".join([*parts, f"outside at exit {describe(by_kind(allocator))}"])

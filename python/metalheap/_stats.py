@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING
 
+from metalheap._outside import by_kind
+
 if TYPE_CHECKING:
     from metalheap._native import NativeAllocator
 
@@ -33,8 +35,10 @@ class Stats:
     flushes: int
     device_calls: int
     exceeding_system_ram: bool
+    outside: int = dataclasses.field(default=0, compare=False)
+    """The memory in use on the device that is not this allocator's. Equality ignores it."""
 
 
 def read_stats(allocator: NativeAllocator) -> Stats:
-    counters = allocator.stats()
+    counters = allocator.stats() | {"outside": sum(by_kind(allocator).values())}
     return Stats(**{field.name: counters[field.name] for field in dataclasses.fields(Stats)})

@@ -83,6 +83,7 @@ int main(void) {
   SHOW(mh_empty_cache, heap);
   SHOW(mh_get_stats, heap, &stats);
   SHOW(mh_peek_stats, heap, &stats);
+  SHOW(mh_get_outside, heap, &(mh_outside){.struct_size = sizeof(mh_outside)});
   SHOW(mh_reset_peak_stats, heap);
   SHOW(mh_walk, heap, visit, &held);
   SHOW(mh_validate, heap);

@@ -1,5 +1,6 @@
 """Jobs that are larger than the RAM they may have."""
 
+import re
 import shutil
 import signal
 import stat
@@ -46,7 +47,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 @pytest.mark.parametrize("route", ["allocator", "torch"])
 def test_four_times_an_enforced_cap_is_written_and_verified(route, spill_dir):
     result = run_python(FOUR_TIMES_THE_CAP, route, spill_dir, env=ONE_THREAD)
-    assert result.stderr.count("warning") == 1
+    assert result.stderr.count("paging to") == 1
+    assert "which comes from RLIMIT_DATA" in result.stderr
     assert "permit_exceeding_system_ram=False" in result.stderr
     assert list(spill_dir.iterdir()) == []
 
@@ -74,6 +76,18 @@ def test_the_file_is_private_and_freed_ranges_are_reused_then_discarded(spill_di
     assert heap.stats().peak_spilled == 40 * MIB
     assert [stat.S_IMODE(file.stat().st_mode) for file in spill_files(spill_dir)] == [0o600]
     assert eventually(lambda: disk_used(spill_dir) <= len(kept) + MIB)
+
+
+def test_a_leak_is_warned_of_each_time_the_spill_doubles(spill_dir, capfd):
+    heap = metalheap.Allocator(memory_limit="64MiB", spill_limit="1GiB", spill_dir=spill_dir)
+    kept = [[heap.allocate(2 * MIB) for _ in range(5)][0] for _ in range(170)]
+    first, *later = capfd.readouterr().err.splitlines()
+    assert "paging to the disk" in first and "which comes from memory_limit" in first
+    assert [re.search(r"doubled, to (\d+)", line)[1] for line in later] == ["64", "128", "256"]
+    for line in later:
+        assert re.search(rf"{spill_dir} has [\d.]+ .iB free.*spill_limit.* is 1\.00 GiB", line)
+    assert all("looks like a leak" in line and "--explain" in line for line in [first, *later])
+    kept.clear()
 
 
 def test_dead_bytes_are_not_read_back_from_disk(spill_dir):

@@ -16,7 +16,7 @@ from metalheap._settings import POLICIES, Settings
 from metalheap._torch import parse_device
 
 # The options that each stand for the variable METALHEAP_<NAME>.
-_SETTINGS = ("device", "policy", "memory_limit", "spill_dir", "numpy", "record")
+_SETTINGS = ("device", "policy", "memory_limit", "spill_dir", "spill_limit", "numpy", "record")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--memory-limit", metavar="SIZE", help="such as 6GiB or 80%%")
     add("--no-paging", action="store_true", help="run out of memory at the limit")
     add("--spill-dir", metavar="FOLDER", type=os.path.abspath, help="where paged memory goes")
+    add("--spill-limit", metavar="SIZE", help="the most that may be paged")
     add("--numpy", action="store_const", const="1", help="serve NumPy's arrays too")
     add("--record", metavar="FILE", type=os.path.abspath, help="write a trace (.csv or .csv.gz)")
     add("-q", "--quiet", action="store_true", help="print no summary")

@@ -3,13 +3,16 @@ import HostDevice
 
 /// One NVIDIA GPU, through the driver's virtual memory calls. A heap is a range of addresses, and
 /// its pages are the GPU's own or, when spilled, the host's.
-public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasing, PeerSharing {
+public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasing, PeerSharing,
+  Accounting
+{
   public let traits: DeviceTraits
   private let gpu: GPU
   private let host = SystemMemory()
   private let releases: Releases
   private var table: AliasTable<DriverMapper>
   private var latestCapacity = 0
+  private var latestOutside = 0
 
   public init(ordinal: Int) throws(DeviceError) {
     gpu = try GPU(ordinal: ordinal)
@@ -31,10 +34,25 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
     if gpu.sharesHostMemory { return min(gpu.size, resident + host.room) }
     // Pages on their way back count as neither ours nor free.
     guard releases.areFinished else { return latestCapacity }
-    // Kernels load at their first launch, and fail outright if the GPU is full.
-    let forTheDriver = min(512.mebibytes, gpu.size / 32)
     latestCapacity = resident + (gpu.freeBytes ?? gpu.size) - forTheDriver
     return latestCapacity
+  }
+
+  /// Kernels load at their first launch, and fail outright if the GPU is full.
+  private var forTheDriver: Int { min(512.mebibytes, gpu.size / 32) }
+
+  public var bound: Bound {
+    gpu.sharesHostMemory
+      ? host.tightest.bound
+      : Bound(name: "the GPU's memory", total: gpu.size, reserve: forTheDriver)
+  }
+
+  /// The driver does not tell this process's from others', nor from the host's where they share.
+  public func outside(heaps: [Extent], resident: Int) -> Outside {
+    if !gpu.sharesHostMemory, releases.areFinished, let free = gpu.freeBytes {
+      latestOutside = max(0, gpu.size - free - resident)
+    }
+    return Outside(driver: latestOutside)
   }
 
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {

@@ -81,7 +81,10 @@ extension mh_stats {
       max_buffer_length: count(stats.maxBufferLength),
       exceeding_system_ram: stats.exceedingSystemRAM ? 1 : 0, waits: count(stats.waits),
       retries: count(stats.retries), awaited: count(stats.awaited),
-      awaited_blocks: count(stats.awaitedBlocks), page_size: count(traits.pageSize))
+      awaited_blocks: count(stats.awaitedBlocks), page_size: count(traits.pageSize),
+      lifetime_peak_live: count(stats.lifetimePeaks.live),
+      lifetime_peak_held: count(stats.lifetimePeaks.held),
+      lifetime_peak_spilled: count(stats.lifetimePeaks.spilled))
   }
 }
 

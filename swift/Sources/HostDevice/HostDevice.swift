@@ -1,7 +1,8 @@
 import HeapCore
 
 /// The process's own memory, with files on disk past the limit.
-public final class HostDevice: FileSpilling, ForkSurviving {
+public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
+  public private(set) var bound: Bound
   private let system: System
   private let memory: SystemMemory
   private let limits: ProcessLimits
@@ -23,7 +24,7 @@ public final class HostDevice: FileSpilling, ForkSurviving {
 
   /// Under `ulimit -v` addresses are scarce, so they are taken in steps.
   public var reservation: Int {
-    limits.addressRoom.map { max($0 / 8, pageSize) } ?? memory.size * 2
+    limits.addressRoom.map { max($0.bytes / 8, pageSize) } ?? memory.size * 2
   }
 
   public var spillPlace: String? { "the disk under \(spill.folder.path)" }
@@ -33,6 +34,7 @@ public final class HostDevice: FileSpilling, ForkSurviving {
   init(system: System, root: String = "") {
     self.system = system
     memory = SystemMemory(system: system, root: root)
+    bound = memory.tightest.bound
     limits = ProcessLimits(system: system, root: root)
     anonymous = AnonymousMemory(system: system, pageSize: pageSize)
     spill = SpillFiles(system: system, pageSize: pageSize)
@@ -50,12 +52,19 @@ public final class HostDevice: FileSpilling, ForkSurviving {
     }
     // In this order, pages that another thread touches meanwhile make it low rather than high.
     let touched = resident - anonymous.untouchedBytes()
-    var bytes = touched + memory.room
-    if let room = limits.dataRoom { bytes = min(bytes, resident + room) }
-    if let room = limits.addressRoom { bytes = min(bytes, reserved + room) }
+    var bytes = Int.max
+    for case (let ours, let room?) in [
+      (touched, memory.tightest), (resident, limits.dataRoom), (reserved, limits.addressRoom),
+    ] where ours + room.bytes < bytes {
+      (bytes, bound) = (ours + room.bytes, room.bound)
+    }
     let end = monotonicNanoseconds()
     lastCapacity = (bytes, end + min((end - start) * 50, 90_000_000), current)
     return bytes
+  }
+
+  public func outside(heaps: [Extent], resident: Int) -> Outside {
+    system.residentMemory(outside: heaps)
   }
 
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {
@@ -69,7 +78,7 @@ public final class HostDevice: FileSpilling, ForkSurviving {
   }
 
   public func makeHeap(size: Int, backing: Backing) throws(DeviceError) -> DeviceHeap {
-    if let room = limits.addressRoom, size > room {
+    if let room = limits.addressRoom?.bytes, size > room {
       throw DeviceError("RLIMIT_AS leaves addresses for \(max(0, room).asBytes), paged or not")
     }
     let heap = DeviceHeap(base: try anonymous.reserve(size), size: size, backing: backing)

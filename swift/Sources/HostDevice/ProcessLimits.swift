@@ -18,26 +18,35 @@ struct ProcessLimits {
   var current: (data: Int, address: Int) { (Int(sys_data_limit()), Int(sys_address_limit())) }
 
   /// For private writable mappings.
-  var dataRoom: Int? {
-    [room(under: current.data, usage: "VmData:"), commitRoom].compactMap { $0 }.min()
+  var dataRoom: Room? {
+    let own = room(under: current.data, "RLIMIT_DATA", usage: "VmData:", remedy: "raise ulimit -d")
+    return [own, commitRoom].compactMap { $0 }.min { $0.bytes < $1.bytes }
   }
 
   /// For mappings of every kind.
-  var addressRoom: Int? { room(under: current.address, usage: "VmSize:") }
+  var addressRoom: Room? {
+    var room = room(
+      under: current.address, "RLIMIT_AS", usage: "VmSize:", remedy: "raise ulimit -v")
+    room?.bound.countsSpill = true
+    return room
+  }
 
-  private var commitRoom: Int? {
+  private var commitRoom: Room? {
     guard isStrict, let machine = system.text(of: root + "/proc/meminfo"),
       let limit = machine.number(after: "CommitLimit:")?.kibibytes,
       let usage = machine.number(after: "Committed_AS:")?.kibibytes
     else { return nil }
-    return limit - usage - SystemMemory.reserve(of: limit)
+    return Room(
+      of: "the machine's commit limit (vm.overcommit_memory=2)", total: limit,
+      available: limit - usage, remedy: "add swap, or raise vm.overcommit_ratio")
   }
 
-  private func room(under limit: Int, usage label: String) -> Int? {
+  private func room(under limit: Int, _ name: String, usage label: String, remedy: String) -> Room?
+  {
     // macOS has no /proc, and does not hold mappings to these limits either.
     guard limit >= 0, let usage = system.text(of: "/proc/self/status")?.number(after: label) else {
       return nil
     }
-    return limit - usage.kibibytes - SystemMemory.reserve(of: limit)
+    return Room(of: name, total: limit, available: limit - usage.kibibytes, remedy: remedy)
   }
 }

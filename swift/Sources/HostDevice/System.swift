@@ -5,7 +5,7 @@ import HeapCore
 struct System {
   enum Call: String, CaseIterable {
     case mmap, mprotect, mremap, madvise, mincore, open, read, mkdir, statfs, ftruncate
-    case fallocate, punch, pipe, poll, write, fsync, shm
+    case fallocate, punch, pipe, poll, write, fsync, shm, ioctl
   }
 
   enum Access {

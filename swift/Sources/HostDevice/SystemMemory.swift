@@ -27,13 +27,21 @@ public struct SystemMemory {
   public var budget: Int { size - Self.reserve(of: size) }
 
   /// What can still be touched while leaving a reserve. Negative when the reserve is being eaten.
-  public var room: Int {
-    var room = (available ?? physical) - Self.reserve(of: physical)
+  public var room: Int { tightest.bytes }
+
+  /// The same, with what it comes from.
+  public var tightest: Room {
+    var tightest = Room(
+      of: "the machine's RAM", total: physical, available: available ?? physical)
     for cgroup in cgroups {
       guard let limit = cgroup.limit(system), limit < physical else { continue }
-      room = min(room, limit - cgroup.unreclaimable(system) - Self.reserve(of: limit))
+      let room = Room(
+        of: "the cgroup's memory limit", total: limit,
+        available: limit - cgroup.unreclaimable(system),
+        remedy: "give the container or the job more memory")
+      if room.bytes < tightest.bytes { tightest = room }
     }
-    return room
+    return tightest
   }
 
   /// What is left for memory that is not ours, whose failure is a crash, and for the kernel to
@@ -47,6 +55,18 @@ public struct SystemMemory {
       let bytes = Int(sys_available_memory())
       return bytes < 0 ? nil : bytes
     #endif
+  }
+}
+
+/// What one bound leaves, after its reserve.
+public struct Room {
+  public var bytes: Int
+  public var bound: Bound
+
+  init(of name: String, total: Int, available: Int, remedy: String? = nil) {
+    bound = Bound(
+      name: name, total: total, reserve: SystemMemory.reserve(of: total), remedy: remedy)
+    bytes = available - bound.reserve
   }
 }
 

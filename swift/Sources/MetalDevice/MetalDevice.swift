@@ -7,7 +7,7 @@ import Metal
 ///
 /// Every call into Metal has its own autorelease pool, since the caller's thread may have none,
 /// and a buffer left in a pool would look busy.
-public final class MetalDevice: BufferMaking, Spilling, PressureReporting {
+public final class MetalDevice: BufferMaking, Spilling, PressureReporting, Accounting {
   /// A process can hold about 499,000 Metal resources. This leaves torch some of its own.
   private static let bufferLimit = 480_000
 
@@ -22,6 +22,7 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting {
   private let pressure = MemoryPressure()
   private let ramBudget: Int
   private var ownBytes = 0
+  private var isBoundByRAM = false
   private var heaps: [Address: HeapReference] = [:]
   private(set) var buffers: [Address: BufferReference] = [:]
 
@@ -53,9 +54,20 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting {
 
   /// The working set less Metal memory that is not ours, within the RAM that other heaps leave.
   public func capacity(resident: Int) -> Int {
-    let others = max(0, autoreleasepool { gpu.currentAllocatedSize } - ownBytes)
-    return min(traits.size - others, ramBudget - (SharedRAM.resident - resident))
+    let (working, ram) = (traits.size - otherBytes, ramBudget - (SharedRAM.resident - resident))
+    isBoundByRAM = ram < working
+    return min(working, ram)
   }
+
+  public var bound: Bound {
+    isBoundByRAM
+      ? Bound(name: "the RAM that this process may use", total: ramBudget)
+      : Bound(name: "Metal's recommended working set", total: traits.size)
+  }
+
+  public func outside(heaps: [Extent], resident: Int) -> Outside { Outside(driver: otherBytes) }
+
+  private var otherBytes: Int { max(0, autoreleasepool { gpu.currentAllocatedSize } - ownBytes) }
 
   public var spillPlace: String? { isPrivate ? nil : "macOS's swap" }
 

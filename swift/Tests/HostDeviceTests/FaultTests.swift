@@ -38,6 +38,7 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
   for (name, size) in [(4, 6.mebibytes), (5, 4.mebibytes), (6, 4.mebibytes)] { try add(name, size) }
   try remove(5)
   try add(7, 4.mebibytes)
+  _ = heap.outside()
   heap.willFork()
   heap.didForkInParent()
   for name in [3, 6] { try remove(name) }
@@ -62,7 +63,7 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
     #if os(Linux)
       #expect(Set(calls) == expected)
     #else
-      #expect(Set(calls) == expected.subtracting([.mremap, .madvise, .read, .fallocate]))
+      #expect(Set(calls) == expected.subtracting([.mremap, .madvise, .read, .fallocate, .ioctl]))
     #endif
 
     for call in expected {

@@ -89,6 +89,44 @@ import Testing
       #expect(HostDevice(system: System(), root: scratch.path).capacity(resident: 0) == capacity)
     }
 
+    @Test(arguments: [
+      (
+        "0", 64.gibibytes,
+        "the machine's RAM: 64.00 GiB - 32.00 GiB held by others - 4.00 GiB in reserve = limit 28.00 GiB"
+      ),
+      (
+        "0", 4.gibibytes,
+        "the cgroup's memory limit: 4.00 GiB - 1.00 GiB held by others - 512.00 MiB in reserve = limit 2.50 GiB"
+      ),
+      (
+        "0", 1280.mebibytes,
+        "1.25 GiB - 1.00 GiB held by others - 256.00 MiB in reserve = limit 0 bytes"
+      ),
+      (
+        "2", 64.gibibytes,
+        "(vm.overcommit_memory=2): 8.00 GiB - 4.00 GiB held by others - 512.00 MiB in reserve = limit 3.50 GiB"
+      ),
+    ])
+    func runningOutNamesWhatBinds(mode: String, cgroupLimit: Int, words: String) throws {
+      let scratch = try Scratch()
+      let commit = "CommitLimit: 8388608 kB\nCommitted_AS: 4194304 kB\n"
+      try scratch.write(Self.machine.mapValues { $0 + commit })
+      try scratch.write([
+        "/proc/sys/vm/overcommit_memory": mode, "/proc/self/cgroup": "0::/\n",
+        "/proc/self/mountinfo": "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n",
+        "/sys/fs/cgroup/memory.max": "\(cgroupLimit)\n",
+        "/sys/fs/cgroup/memory.current": "\(1.gibibytes)\n",
+      ])
+      var settings = Settings()
+      settings.permitExceedingSystemRAM = false
+      let device = HostDevice(system: System(), root: scratch.path)
+      let heap = try Allocator(device: device, settings: settings)
+      var message = ""
+      do { _ = try heap.allocate(UInt(64.gibibytes)) } catch { message = error.message }
+      #expect(message.contains(words))
+      #expect(message.contains("give the container") == (cgroupLimit < 64.gibibytes))
+    }
+
     @Test func untouchedPagesDoNotRaiseTheLimit() throws {
       let scratch = try Scratch()
       try scratch.write(Self.machine)

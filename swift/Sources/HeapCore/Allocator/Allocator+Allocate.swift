@@ -46,6 +46,7 @@ extension Allocator {
     keepPaceWithReader()
     let request = try makeRequest(size, stream: stream, pool: pool)
     slabs.recallOwn(&store, &ledger)
+    ledger.noteLowPoint()
     if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
       return address
     }

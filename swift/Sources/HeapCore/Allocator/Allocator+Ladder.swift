@@ -3,6 +3,8 @@ struct Attempt {
   var request: Request
   /// Why the device last refused, if it did.
   var refusal: String?
+  /// What would make room to page, if the lack of that was the refusal.
+  var remedy: String?
   var flushes = 0
   var lastFlushHelped = true
 }
@@ -75,10 +77,9 @@ extension Allocator {
   func outOfMemory(_ attempt: Attempt) -> AllocatorError {
     ledger.countOutOfMemory()
     recordFailure(of: attempt.request)
-    let stats = snapshot()
-    return .outOfMemory(
-      attempt.request, refusal: attempt.refusal, stats, hardLimit: ledger.hardLimit,
-      capacity: device.capacity(resident: stats.resident), settings, traits)
+    let text = shortage(of: attempt.request)
+      .outOfMemory(refusal: attempt.refusal, remedy: attempt.remedy)
+    return AllocatorError(.outOfMemory, "\(text) \(Shortage.howToExplain)")
   }
 
   /// Growing by pages has already drawn on the idle ones. While paging, a purge on each request

@@ -1,5 +1,3 @@
-import CSystem
-
 /// `permitExceedingSystemRAM`: taking pageable memory when the program truly needs more than
 /// the limit.
 extension Allocator {
@@ -12,7 +10,7 @@ extension Allocator {
     guard settings.permitExceedingSystemRAM, let spilling = abilities.spilling,
       !isPagingRefused(&attempt), let block = spilledBlock(&attempt, on: spilling)
     else { return nil }
-    if ledger.beginExceeding(), let place = spilling.spillPlace { warnOfPaging(to: place) }
+    warnOfPaging(attempt.request, on: spilling, isFirst: ledger.beginExceeding())
     if traits.paysForEachSpilledAccess && spillPlanner == nil { spillPlanner = SpillPlanner() }
     return block
   }
@@ -64,26 +62,21 @@ extension Allocator {
       return nil
     }
     let ceiling = min(capacity, settings.spillLimit ?? unlimited)
-    attempt.refusal = nil
+    (attempt.refusal, attempt.remedy) = (nil, nil)
     if let block = straddlingBlock(for: attempt.request, within: ceiling) { return block }
     if let block = grow(&attempt, .spill, within: ceiling) { return block }
     if attempt.refusal == nil && ledger.counts.held + attempt.request.size <= ledger.hardLimit {
-      let bound = ceiling < capacity ? "the spill limit" : spilling.spillPlace ?? "spill memory"
-      let room = max(0, ceiling - ledger.counts.spilled)
-      attempt.refusal = "\(bound) leaves room for \(room.asBytes)"
+      let (spilled, place) = (ledger.counts.spilled, spilling.spillPlace ?? "spill memory")
+      let room =
+        "room for \(max(0, ceiling - spilled).asBytes) beside the \(spilled.asBytes) spilled"
+      let freeing =
+        abilities.files == nil
+        ? "free some of \(place)" : "free disk space or choose another spill_dir"
+      (attempt.refusal, attempt.remedy) =
+        ceiling < capacity
+        ? ("the spill limit of \(ceiling.asBytes) leaves \(room)", "raise spill_limit")
+        : ("\(place) has \(room)", freeing)
     }
     return nil
-  }
-
-  private func warnOfPaging(to place: String) {
-    let warning = """
-      metalheap: warning: the \(traits.name) memory limit of \(ledger.counts.limit.asBytes) is \
-      reached, so paging to \(place) has begun. That is slower. To get an out-of-memory error \
-      instead, as a search for a batch size needs, put that code in \
-      `with metalheap.paging(False):`. For the whole run, pass \
-      permit_exceeding_system_ram=False or set METALHEAP_PERMIT_EXCEEDING_SYSTEM_RAM=0.
-
-      """
-    _ = write(STDERR_FILENO, warning, warning.utf8.count)
   }
 }

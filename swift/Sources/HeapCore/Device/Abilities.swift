@@ -117,6 +117,7 @@ struct Abilities {
   let peers: (any PeerSharing)?
   let pressure: (any PressureReporting)?
   let misuse: (any MisuseReporting)?
+  let accounting: (any Accounting)?
 
   init(of device: any Device) {
     queue = device as? any Queueing
@@ -129,5 +130,6 @@ struct Abilities {
     peers = device as? any PeerSharing
     pressure = device as? any PressureReporting
     misuse = device as? any MisuseReporting
+    accounting = device as? any Accounting
   }
 }

@@ -29,6 +29,8 @@ struct Ledger: ~Copyable {
   private(set) var lowWatermark = unlimited
   private var recorder = Recorder()
   private var hasPaged = false
+  private var nextNotableSpill: Int?
+  private let lowPoints = LowPoints()
   private let sharesRAM: Bool
 
   init(sharesRAM: Bool = false) { self.sharesRAM = sharesRAM }
@@ -68,6 +70,15 @@ struct Ledger: ~Copyable {
     return !hasPaged
   }
 
+  /// Whether the spill has doubled since this last said so. One that is small beside the limit is
+  /// no news.
+  mutating func takeSpillDoubling() -> Bool {
+    let awaited = nextNotableSpill
+    guard counts.spilled >= awaited ?? 0 else { return false }
+    nextNotableSpill = max(2 * counts.spilled, 32.mebibytes, min(counts.limit, 1.gibibytes))
+    return awaited != nil
+  }
+
   /// The gap to the limit keeps a program near it from switching on every request.
   @inline(never)
   mutating func endExceedingIfWellBelowLimit() {
@@ -101,6 +112,11 @@ struct Ledger: ~Copyable {
     counts.frees &+= tally.frees
     counts.allocatedBytes &+= tally.allocatedBytes
   }
+
+  @inline(__always)
+  func noteLowPoint() { lowPoints.note(counts) }
+
+  func trend(shortfall: Int) -> Trend { lowPoints.trend(shortfall: shortfall) }
 
   /// Negative as they leave it.
   mutating func countInFlight(_ bytes: Int) { counts.inFlight &+= bytes }
@@ -142,6 +158,7 @@ struct Ledger: ~Copyable {
   }
 
   mutating func resetPeaks() {
+    counts.peaksBeforeReset = counts.lifetimePeaks
     counts.peakLive = counts.live
     counts.peakHeld = counts.held
     counts.peakSpilled = counts.spilled

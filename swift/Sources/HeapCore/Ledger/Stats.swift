@@ -10,6 +10,7 @@ public struct Stats: Sendable {
   public var peakLive = 0
   public var peakHeld = 0
   public var peakSpilled = 0
+  var peaksBeforeReset = (live: 0, held: 0, spilled: 0)
   public var allocations = 0
   public var frees = 0
   public var allocatedBytes = 0
@@ -36,4 +37,11 @@ public struct Stats: Sendable {
 
   public var cached: Int { held - live - inFlight }
   public var resident: Int { held &- spilled }
+
+  public var lifetimePeaks: (live: Int, held: Int, spilled: Int) {
+    let before = peaksBeforeReset
+    return (
+      max(before.live, peakLive), max(before.held, peakHeld), max(before.spilled, peakSpilled)
+    )
+  }
 }
