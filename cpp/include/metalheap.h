@@ -262,6 +262,70 @@ mh_status mh_walk(mh_allocator* allocator, void (*visit)(void* context, const mh
 /* Checks every invariant, in time linear in the number of blocks. */
 mh_status mh_validate(mh_allocator* allocator);
 
+/* ---- Owners ---- */
+
+/* A number for whoever made a block. Only the caller knows what it means. 0 is unknown, and so is
+ * any past MH_LARGEST_OWNER. The allocator's table is as long as the largest in use. */
+typedef uint32_t mh_owner;
+#define MH_LARGEST_OWNER 0x100000u
+#define MH_NO_BLOCK 0xFFFFFFFFu
+
+/* Runs before each request, on the requesting thread with no lock held. */
+typedef mh_owner (*mh_owner_callback)(void* context);
+
+/* Runs in the same way before an out-of-memory error or a warning of paging, and may call
+ * mh_walk_holders. It writes UTF-8 for the message to end with, and returns the count of bytes. */
+typedef size_t (*mh_describe_callback)(void* context, char* text);
+#define MH_LONGEST_DESCRIPTION 4096
+
+/* Turns owners on, and blocks that are live already have owner 0. `describe` may be NULL. A NULL
+ * `owner` turns them off, and forgets them. */
+mh_status mh_set_owner_callbacks(mh_allocator* allocator, mh_owner_callback owner,
+                                 mh_describe_callback describe, void* context);
+
+/* Unless owners are on and a live block starts at `address`, the first gives MH_NO_BLOCK and the
+ * second does nothing. A block counts as having always been its new owner's. */
+mh_status mh_get_owner(mh_allocator* allocator, const void* address, mh_owner* owner);
+mh_status mh_set_owner(mh_allocator* allocator, const void* address, mh_owner owner);
+
+/* Ends a step of the program. A number other than 0 also records a mark, and sets at_mark. */
+mh_status mh_mark(mh_allocator* allocator, uint32_t number);
+
+typedef struct mh_holding {
+  uint64_t bytes, blocks;
+} mh_holding;
+
+enum {
+  MH_TREND_STEADY = 0,
+  MH_TREND_PILES_UP = 1, /* It keeps adding blocks that it never frees. */
+  MH_TREND_SWELLS = 2    /* It keeps replacing its blocks with larger ones. */
+};
+
+typedef struct mh_trend {
+  uint64_t bytes;
+  uint64_t steps; /* In how many steps the blocks that pile up were made. */
+  int32_t kind;   /* MH_TREND_* */
+} mh_trend;
+
+typedef struct mh_holder {
+  size_t struct_size;
+  mh_owner owner;
+  mh_holding now, at_peak;
+  mh_holding at_highest_peak; /* mh_reset_peak_stats leaves this one alone. */
+  mh_holding at_mark;
+  mh_trend trend;
+  mh_trend recent_trend; /* As of a recent request, so it outlasts the frees that end a program. */
+} mh_holder;
+
+/* Visits a snapshot of each owner that has anything to show. */
+mh_status mh_walk_holders(mh_allocator* allocator,
+                          void (*visit)(void* context, const mh_holder* holder), void* context);
+
+/* Visits a snapshot of the live blocks, small ones too, whether or not owners are on. */
+mh_status mh_walk_blocks(mh_allocator* allocator,
+                         void (*visit)(void* context, void* address, uint64_t size, mh_owner owner),
+                         void* context);
+
 /* ---- Recording ---- */
 
 enum {

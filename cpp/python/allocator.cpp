@@ -216,6 +216,7 @@ void bind_allocator(py::module_& module) {
       .def("stats", &stats)
       .def("outside", &outside)
       .def("walk", &walk);
+  bind_owners(module);
 }
 
 }  // namespace metalheap

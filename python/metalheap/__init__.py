@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from metalheap._allocator import Allocator
     from metalheap._buffer import Buffer
     from metalheap._errors import BufferTooLargeError, InstallError, OutOfMemoryError
+    from metalheap._explain.explanation import explain
+    from metalheap._explain.marks import mark
     from metalheap._install import (
         empty_cache,
         install,
@@ -35,8 +37,10 @@ __all__ = [
     "OutOfMemoryError",
     "Stats",
     "empty_cache",
+    "explain",
     "install",
     "is_installed",
+    "mark",
     "paging",
     "record",
     "reset_peak_stats",
@@ -54,8 +58,10 @@ _HOMES = {
     "OutOfMemoryError": "_errors",
     "Stats": "_stats",
     "empty_cache": "_install",
+    "explain": "_explain.explanation",
     "install": "_install",
     "is_installed": "_install",
+    "mark": "_explain.marks",
     "paging": "_install",
     "record": "_traces.recording",
     "reset_peak_stats": "_install",

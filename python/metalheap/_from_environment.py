@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from metalheap._errors import InstallError, UncheckedTorchError
+from metalheap._explain import watching
 from metalheap._install import allocator_for, install, installed_allocators
 from metalheap._native import NativeAllocator
 from metalheap._output import is_special
@@ -110,12 +111,12 @@ class _Process:
                 if is_helper and self._recording.path.is_file():
                     self._recording.path.unlink()
         if self._sums_up and not is_helper:
-            self._say(lines)
+            self._say(lines, _explanations())
 
-    def _say(self, lines: list[str]) -> None:
+    def _say(self, lines: list[str], appendix: str = "") -> None:
         prefix = f"metalheap[{self._name}]" if self._name else "metalheap"
         # In one write, so that the ranks' lines do not mix.
-        print("".join(f"{prefix}: {line}\n" for line in lines), end="", file=sys.stderr)
+        print("".join(f"{prefix}: {line}\n" for line in lines) + appendix, end="", file=sys.stderr)
 
 
 def _claim_name() -> str:
@@ -144,6 +145,19 @@ def _own_heap() -> NativeAllocator:
         rank = os.environ.get("LOCAL_RANK", "")
         index = int(rank) % len(installed_allocators()[kind]) if rank.isdecimal() else 0
     return allocator_for(f"{kind}:{index}")
+
+
+def _explanations() -> str:
+    if not watching.is_on():
+        return ""
+    from metalheap._explain.explanation import explain_allocator
+
+    return "".join(
+        f"\n{explain_allocator(allocator, at_exit=True)}\n"
+        for allocators in installed_allocators().values()
+        for allocator in allocators
+        if watching.is_on(allocator) and allocator.stats()["allocations"]
+    )
 
 
 def _summary(allocator: NativeAllocator) -> str:

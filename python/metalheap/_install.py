@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from metalheap._errors import InstallError
+from metalheap._explain import watching
 from metalheap._settings import Folder, Settings, Size, is_switched_on, parse_flag
 from metalheap._stats import Stats, read_stats
-from metalheap._torch import Device, default_device, load_backend, parse_device
+from metalheap._torch import Device, default_device, load_backend, observer, parse_device
 
 if TYPE_CHECKING:
     from metalheap._native import NativeAllocator
@@ -47,12 +48,14 @@ def install(
     poison: bool | None = None,
     idle_seconds: float | None = None,
     numpy: bool | None = None,
+    explain: bool | None = None,
 ) -> None:
     """Make torch allocate new tensors on `device` from metalheap.
 
     The default device is the accelerator that torch sees, or else the CPU. A setting that is left
     out comes from its METALHEAP_ variable. A second call changes only the settings that it gives.
-    With `numpy`, new NumPy arrays share the CPU's heaps.
+    With `numpy`, new NumPy arrays share the CPU's heaps. With `explain`, each block on every
+    installed device knows the line that made it.
     """
     given: dict[str, object] = {
         "policy": policy,
@@ -67,15 +70,21 @@ def install(
     if numpy is None:
         numpy = is_switched_on("METALHEAP_NUMPY") or None
     wants_numpy = None if numpy is None else parse_flag(numpy, "numpy")
+    if explain is None and not is_installed():
+        explain = is_switched_on("METALHEAP_EXPLAIN")
+    wants_owners = watching.is_on() if explain is None else parse_flag(explain, "explain")
     # Before the lock is taken: with METALHEAP=1 the import itself calls install().
     importlib.import_module("torch")
     kind = parse_device(default_device() if device is None else device)[0]
     with _lock:
+        if wants_owners:
+            observer.load()
         _attach(kind, given)
         if wants_numpy and kind != "cpu":
             _attach("cpu", {})
         if wants_numpy is not None:
             _serve_numpy(wants_numpy)
+        _explain(wants_owners)
 
 
 def uninstall(device: Device | None = None) -> None:
@@ -90,6 +99,7 @@ def uninstall(device: Device | None = None) -> None:
                 continue
             load_backend(kind).detach()
             installation.is_active = False
+            _explain(watching.is_on())
             if kind == "cpu":
                 _serve_numpy(False)
             for allocator in installation.allocators:
@@ -212,6 +222,11 @@ def _serve_numpy(is_wanted: bool) -> None:
     elif _serves_numpy:
         importlib.import_module("metalheap._numpy").detach()
     _serves_numpy = is_wanted
+
+
+def _explain(is_wanted: bool) -> None:
+    active = [each for each in _installations.values() if each.is_active and is_wanted]
+    watching.watch([allocator for each in active for allocator in each.allocators])
 
 
 def _choose(device: Device | None) -> tuple[str, int | None]:

@@ -21,6 +21,11 @@ static void show(const char* function, mh_status status) {
 }
 
 static void visit(void* context, const mh_range* range) { *(uint64_t*)context += range->size; }
+static void visit_holder(void* context, const mh_holder* holder) { (void)context, (void)holder; }
+static void visit_block(void* context, void* address, uint64_t size, mh_owner owner) {
+  (void)context, (void)address, (void)size, (void)owner;
+}
+static mh_owner anyone(void* context) { return (void)context, 1; }
 static int32_t give_up(void* context) { return (void)context, MH_FLUSH_UNSAFE; }
 
 static void* allocate(mh_allocator* heap, size_t size, mh_pool pool) {
@@ -65,6 +70,12 @@ int main(void) {
   SHOW(mh_change_settings, heap, &settings, MH_SETTING_MEMORY_LIMIT);
   SHOW(mh_get_settings, heap, &settings);
   SHOW(mh_start_recording, heap);
+  SHOW(mh_set_owner_callbacks, heap, anyone, NULL, NULL);
+  SHOW(mh_set_owner, heap, live, 2);
+  SHOW(mh_get_owner, heap, live, &(mh_owner){0});
+  SHOW(mh_mark, heap, 1);
+  SHOW(mh_walk_holders, heap, visit_holder, NULL);
+  SHOW(mh_walk_blocks, heap, visit_block, NULL);
   SHOW(mh_free, heap, live);
   SHOW(mh_free_later, heap, late);
   SHOW(mh_complete, heap, late);

@@ -16,7 +16,10 @@ from metalheap._settings import POLICIES, Settings
 from metalheap._torch import parse_device
 
 # The options that each stand for the variable METALHEAP_<NAME>.
-_SETTINGS = ("device", "policy", "memory_limit", "spill_dir", "spill_limit", "numpy", "record")
+_SETTINGS = (
+    *("device", "policy", "memory_limit", "spill_dir", "spill_limit"),
+    *("numpy", "explain", "record"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--spill-dir", metavar="FOLDER", type=os.path.abspath, help="where paged memory goes")
     add("--spill-limit", metavar="SIZE", help="the most that may be paged")
     add("--numpy", action="store_const", const="1", help="serve NumPy's arrays too")
+    add("--explain", action="store_const", const="1", help="name the lines that hold memory")
     add("--record", metavar="FILE", type=os.path.abspath, help="write a trace (.csv or .csv.gz)")
     add("-q", "--quiet", action="store_true", help="print no summary")
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")

@@ -7,6 +7,7 @@ struct Request {
   var stream: Stream
   var pool: Pool
   var kind: Arena.Kind
+  var owner: Owner = 0
 
   var spilled: Request {
     var request = self

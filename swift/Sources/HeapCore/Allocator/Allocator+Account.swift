@@ -35,6 +35,6 @@ extension Allocator {
     let room = max(0, ((try? spilling.spillCapacity(spilled: spilled)) ?? 0) - spilled)
     let text =
       isFirst ? shortage.pagingBegan(to: place) : shortage.spillDoubled(in: place, room: room)
-    warn("\(text) \(Shortage.howToExplain)")
+    warnNamingHolders(text)
   }
 }

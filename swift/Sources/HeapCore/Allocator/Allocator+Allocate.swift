@@ -21,7 +21,7 @@ extension Allocator {
   {
     lock.lock()
     defer { lock.unlock() }
-    let request = try makeRequest(size, stream: stream, pool: pool)
+    let request = try makeRequest(size, stream: stream, pool: pool, owner: ownerOfRequest())
     inFlight.reclaim(thorough: true, &store, &ledger)
     guard size > 0, !hasBuffers, address % UInt(traits.alignment) == 0,
       let heap = store.allHeaps.first(where: { $0.memory.holds(address) }), !heap.arena.isSealed,
@@ -44,7 +44,7 @@ extension Allocator {
     lock.lock()
     defer { lock.unlock() }
     keepPaceWithReader()
-    let request = try makeRequest(size, stream: stream, pool: pool)
+    let request = try makeRequest(size, stream: stream, pool: pool, owner: ownerOfRequest())
     slabs.recallOwn(&store, &ledger)
     ledger.noteLowPoint()
     if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
@@ -67,12 +67,12 @@ extension Allocator {
   }
 
   @inline(__always)
-  private func makeRequest(_ bytes: UInt, stream: Stream, pool: Pool) throws(AllocatorError)
-    -> Request
+  private func makeRequest(_ bytes: UInt, stream: Stream, pool: Pool, owner: Owner)
+    throws(AllocatorError) -> Request
   {
     let maximum = ledger.counts.maxBufferLength
     guard bytes <= maximum else {
-      recordFailure(of: Int(clamping: bytes), at: .bufferLength, maximum)
+      recordFailure(of: Int(clamping: bytes), at: .bufferLength, maximum, owner: owner)
       throw .tooLarge(bytes, maximum: maximum, on: traits)
     }
     let requested = Int(truncatingIfNeeded: bytes)
@@ -84,7 +84,8 @@ extension Allocator {
       requested: requested, size: size,
       span: pool == 0 ? budget.span(ofBlock: size) : size,
       stream: hasQueue ? stream : 0, pool: pool,
-      kind: Arena.Kind(isLarge: isLarge, backing: .resident, policy: settings.policy.name))
+      kind: Arena.Kind(isLarge: isLarge, backing: .resident, policy: settings.policy.name),
+      owner: owner)
   }
 
   /// A block from memory that is held already.
@@ -128,13 +129,16 @@ extension Allocator {
     budget.note(used: store.used, ledger)
     ledger.countAllocation(of: request.requested)
     inFlight.handOut(block)
-    ledger.record(.alloc, address: block.address, bytes: block.requested, on: stream)
-    return block.address
+    let address = block.address
+    ledger.record(
+      .alloc, address: address, bytes: block.requested, on: stream, owner: request.owner)
+    if ownerCallbacks != nil { charge(address, bytes: request.requested, to: request.owner) }
+    return address
   }
 
   var allowsSlabs: Bool {
     slabs.shards.isInUse && settings.policy.usesSlabs && !settings.poison && !ledger.isRecording
-      && ledger.counts.maxBufferLength >= SizeClass.largest
+      && ownerCallbacks == nil && ledger.counts.maxBufferLength >= SizeClass.largest
   }
 
   /// Serves a small request from a new slab. Slabs never spill: nil sends it down the ladder.

@@ -24,6 +24,7 @@ extension Allocator {
     defer { lock.unlock() }
     guard let block = store[address], block.state == .live else { throw badAddress(address) }
     end(block, .freeLater)
+    owners.remove(address)
   }
 
   /// The block at `address`, which is on loan to no shard.
@@ -60,6 +61,7 @@ extension Allocator {
       throw badAddress(address)
     }
     if ending != .complete { ledger.record(.free, address: address) }
+    if ownerCallbacks != nil { owners.remove(address) }
     if ledger.counts.exceedingSystemRAM { ledger.endExceedingIfWellBelowLimit() }
     if ledger.counts.resident > ledger.counts.limit { shedToLimit() }
   }

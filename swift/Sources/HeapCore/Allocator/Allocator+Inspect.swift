@@ -38,7 +38,12 @@ extension Allocator {
   /// Makes no device call, so `inFlight` and `limit` are as last seen.
   public func peekStats() -> Stats { lock.holding(snapshot) }
 
-  public func resetPeakStats() { lock.holding { withSlabsPaused { ledger.resetPeaks() } } }
+  public func resetPeakStats() {
+    lock.holding {
+      withSlabsPaused { ledger.resetPeaks() }
+      owners.resetPeak()
+    }
+  }
 
   /// An orphan's blocks have no contents.
   @inline(__always)

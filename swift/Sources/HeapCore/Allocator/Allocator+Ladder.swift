@@ -79,7 +79,7 @@ extension Allocator {
     recordFailure(of: attempt.request)
     let text = shortage(of: attempt.request)
       .outOfMemory(refusal: attempt.refusal, remedy: attempt.remedy)
-    return AllocatorError(.outOfMemory, "\(text) \(Shortage.howToExplain)")
+    return AllocatorError(.outOfMemory, namingHolders(after: text))
   }
 
   /// Growing by pages has already drawn on the idle ones. While paging, a purge on each request

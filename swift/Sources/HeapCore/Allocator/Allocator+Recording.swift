@@ -18,7 +18,8 @@ extension Allocator {
       for block in store.allBlocks {
         let stream = hasQueue ? block.arena.lane.stream : 0
         for (address, requested) in slabs.liveBlocks(in: block) {
-          ledger.record(.alloc, address: address, bytes: requested, on: stream)
+          ledger.record(
+            .alloc, address: address, bytes: requested, on: stream, owner: owners[address] ?? 0)
         }
       }
     }
@@ -61,22 +62,22 @@ extension Allocator {
 
   /// Records the limit that the request ran into, and then the failure.
   func recordFailure(of request: Request) {
-    let counts = ledger.counts
+    let (counts, owner) = (ledger.counts, request.owner)
     if counts.held + request.size > ledger.hardLimit {
-      recordFailure(of: request.requested, at: .hard, ledger.hardLimit)
+      recordFailure(of: request.requested, at: .hard, ledger.hardLimit, owner: owner)
     } else if let limit = settings.spillLimit, settings.permitExceedingSystemRAM,
       counts.spilled + request.size > limit
     {
-      recordFailure(of: request.requested, at: .spill, limit)
+      recordFailure(of: request.requested, at: .spill, limit, owner: owner)
     } else {
-      recordFailure(of: request.requested, at: residentLimit, counts.limit)
+      recordFailure(of: request.requested, at: residentLimit, counts.limit, owner: owner)
     }
   }
 
   @inline(never)
-  func recordFailure(of bytes: Int, at which: Event.Limit, _ limit: Int) {
+  func recordFailure(of bytes: Int, at which: Event.Limit, _ limit: Int, owner: Owner) {
     ledger.recordLimit(which, bytes: limit, isExact: true)
-    ledger.record(.failure, address: which.rawValue, bytes: bytes)
+    ledger.record(.failure, address: which.rawValue, bytes: bytes, owner: owner)
   }
 
   private var residentLimit: Event.Limit {

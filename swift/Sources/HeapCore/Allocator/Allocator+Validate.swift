@@ -30,6 +30,7 @@ extension Allocator {
     let (counts, heaps) = (ledger.counts, Array(store.allHeaps))
     let awaited = store.allBlocks.filter { $0.state == .waiting }.map(\.size)
     audit.expect(audit.live == counts.live, "live adds up")
+    audit.expect(owners.liveBytes == (ownerCallbacks == nil ? 0 : counts.live), "owners add up")
     audit.expect(audit.inFlight == counts.inFlight, "in flight adds up")
     audit.expect(heaps.reduce(0) { $0 + $1.held } == counts.held, "held adds up")
     audit.expect(heaps.reduce(0) { $0 + $1.spilled } == counts.spilled, "spilled adds up")

@@ -17,6 +17,7 @@ public final class Allocator: @unchecked Sendable {
   var pagingCallback: ((Int) -> Bool)?
   var flushCallback: (() -> FlushOutcome)?
   var waitCallback: (() -> WaitOutcome)?
+  var ownerCallbacks: OwnerCallbacks?
 
   let slabs: SlabCache
   var budget: GrowthBudget
@@ -24,6 +25,10 @@ public final class Allocator: @unchecked Sendable {
   let supply: Supply
   var store: BlockStore
   var ledger: Ledger
+  /// Empty unless there are `ownerCallbacks`.
+  var owners = Owners()
+  /// It waits until the lock can be let go, to ask who the holders are.
+  var unsaidWarning: String?
   /// Only while the program keeps passing the limit, on a device where the choice matters.
   var spillPlanner: SpillPlanner?
 

@@ -1,10 +1,14 @@
 import CSystem
 
-/// Finds a block by its address: open addressing, at most half full.
-struct AddressTable {
+protocol Addressed { var address: Address { get } }
+
+extension Block: Addressed {}
+
+/// Finds a block's record by its address: open addressing, at most half full.
+struct AddressTable<Record: Addressed> {
   private struct Entry {
     var address: Address
-    var block: Ref<Block>?
+    var block: Ref<Record>?
   }
 
   private var entries = UnsafeMutablePointer<Entry>?.none
@@ -18,23 +22,24 @@ struct AddressTable {
   mutating func reserve() -> Bool { count &* 2 < mask || grow() }
 
   @inline(__always)
-  subscript(address: Address) -> Ref<Block>? {
+  subscript(address: Address) -> Ref<Record>? {
     guard let entries else { return nil }
     return entries[slot(for: address, in: entries)].block
   }
 
   @inline(__always)
-  mutating func insert(_ block: Ref<Block>) {
+  mutating func insert(_ block: Ref<Record>) {
     let entries = entries.unsafelyUnwrapped
-    entries[slot(for: block.address, in: entries)] = Entry(address: block.address, block: block)
+    entries[slot(for: block.pointer.pointee.address, in: entries)] = Entry(
+      address: block.pointer.pointee.address, block: block)
     count &+= 1
   }
 
   /// Shifts later entries back over the gap, so that no tombstones build up.
   @inline(__always)
-  mutating func remove(_ block: Ref<Block>) {
+  mutating func remove(_ block: Ref<Record>) {
     let entries = entries.unsafelyUnwrapped
-    var gap = slot(for: block.address, in: entries)
+    var gap = slot(for: block.pointer.pointee.address, in: entries)
     var probe = (gap &+ 1) & mask
     while entries[probe].block != nil {
       if (probe &- home(of: entries[probe].address)) & mask >= (probe &- gap) & mask {

@@ -9,7 +9,7 @@ struct BlockStore: ~Copyable {
   private(set) var used = 0
   private var records = RecordPool<Block>()
   /// Every block from when it is handed out until it is free again, apart from those in slabs.
-  private var addresses = AddressTable()
+  private var addresses = AddressTable<Block>()
   private let pageSize: Int
 
   init(pageSize: Int) { self.pageSize = pageSize }

@@ -1,0 +1,153 @@
+// Connects allocators to the table of owners, and gives Python both.
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "allocator.h"
+#include "holders.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace metalheap::explain {
+namespace {
+
+// Every allocator that has had owners. Only Python replaces it, and old ones are never freed.
+std::atomic<const std::vector<mh_allocator*>*> heaps{new std::vector<mh_allocator*>};
+
+// Gives a block, in whichever allocator, the owner that `choose` makes of its present one.
+template <typename Choose>
+mh_owner reassign(const void* block, Choose choose) {
+  for (mh_allocator* heap : *heaps) {
+    mh_owner owner = 0;
+    if (mh_get_owner(heap, block, &owner) != MH_OK || owner == MH_NO_BLOCK) continue;
+    const mh_owner chosen = choose(owner);
+    if (chosen != owner) mh_set_owner(heap, block, chosen);
+    return chosen;
+  }
+  return 0;
+}
+
+mh_owner owner_for(const Activity& activity) {
+  try {
+    return OwnerTable::shared().current(activity);
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+}
+
+mh_owner claim_as_gradient(const void* block) {
+  OwnerTable& table = OwnerTable::shared();
+  return reassign(block, [&](mh_owner owner) {
+    return table.role_of(owner) == Role::kActivation ? table.recast(owner, Role::kGradient) : owner;
+  });
+}
+
+constexpr OwnerSource kSource = {owner_for, [] { return OwnerTable::shared().innermost_frame(); },
+                                 claim_as_gradient};
+
+size_t describe_for_message(void* heap, char* text) {
+  try {
+    return describe_holders(static_cast<mh_allocator*>(heap)).copy(text, MH_LONGEST_DESCRIPTION);
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+}
+
+void watch(NativeAllocator& allocator, uintptr_t callback) {
+  allocator.keep_for_ever();
+  if (std::ranges::count(*heaps, allocator.get()) == 0) {
+    auto* more = new std::vector(*heaps);
+    more->push_back(allocator.get());
+    heaps = more;
+  }
+  check(mh_set_owner_callbacks(allocator.get(), reinterpret_cast<mh_owner_callback>(callback),
+                               describe_for_message, allocator.get()));
+}
+
+void configure(const std::vector<std::pair<py::str, Origin>>& rules,
+               const std::vector<std::pair<py::object, Landmark>>& landmarks) {
+  SourceLines::Rules texts;
+  for (const auto& [part, origin] : rules) texts.emplace_back(to_utf8(part.ptr()), origin);
+  std::unordered_map<const void*, Landmark> codes;
+  for (const auto& [code, landmark] : landmarks) codes[code.inc_ref().ptr()] = landmark;
+  OwnerTable::shared().configure(std::move(texts), std::move(codes));
+}
+
+void assign(uintptr_t block, const std::string& role, const py::str& module, bool unless_joined) {
+  const auto name = std::ranges::find(kRoleNames, role);
+  if (name == kRoleNames.end()) throw py::value_error("unknown role " + role);
+  OwnerTable& table = OwnerTable::shared();
+  reassign(reinterpret_cast<const void*>(block), [&](mh_owner owner) {
+    if (unless_joined && joins(table.describe(owner).operator_name)) return owner;
+    return table.recast(owner, static_cast<Role>(name - kRoleNames.begin()), to_utf8(module.ptr()));
+  });
+}
+
+py::tuple describe(mh_owner number) {
+  const Description owner = OwnerTable::shared().describe(number);
+  py::list stack;
+  for (const auto& line : owner.stack) {
+    stack.append(py::make_tuple(line.file, line.number, line.function));
+  }
+  return py::make_tuple(owner.place(), py::tuple(stack), owner.module, owner.operator_name,
+                        kRoleNames[static_cast<size_t>(owner.role)]);
+}
+
+py::list holders(NativeAllocator& allocator) {
+  py::list rows;
+  for (const auto& [it, owner] : holders_of(allocator.get())) {
+    rows.append(py::dict(
+        "owner"_a = it.owner, "full_place"_a = owner.full_place(), "bytes"_a = it.now.bytes,
+        "blocks"_a = it.now.blocks, "peak_bytes"_a = it.at_peak.bytes,
+        "peak_blocks"_a = it.at_peak.blocks, "highest_peak_bytes"_a = it.at_highest_peak.bytes,
+        "highest_peak_blocks"_a = it.at_highest_peak.blocks, "mark_bytes"_a = it.at_mark.bytes,
+        "growth"_a = it.trend.bytes, "recent_growth"_a = it.recent_trend.bytes));
+  }
+  return rows;
+}
+
+using LiveBlock = std::tuple<uintptr_t, uint64_t, mh_owner>;
+
+std::vector<LiveBlock> live_blocks(NativeAllocator& allocator) {
+  std::vector<LiveBlock> blocks;
+  const auto keep = [](void* kept, void* address, uint64_t size, mh_owner owner) {
+    static_cast<std::vector<LiveBlock>*>(kept)->emplace_back(reinterpret_cast<uintptr_t>(address),
+                                                             size, owner);
+  };
+  check(mh_walk_blocks(allocator.get(), keep, &blocks));
+  return blocks;
+}
+
+void bind(py::module_& module) {
+  py::enum_<Origin>(module, "Origin")
+      .value("PACKAGE", Origin::kPackage)
+      .value("PLUMBING", Origin::kPlumbing);
+  py::enum_<Landmark>(module, "Landmark")
+      .value("MODULE_CALL", Landmark::kModuleCall)
+      .value("MODULE_CONVERSION", Landmark::kModuleConversion)
+      .value("PARAMETER_COPY", Landmark::kParameterCopy)
+      .value("OPTIMISER_STEP", Landmark::kOptimiserStep);
+  module.attr("OWNER_SOURCE") = reinterpret_cast<uintptr_t>(&kSource);
+  module.def("configure_owners", configure)
+      .def("watch_owners", watch)
+      .def("stop_reading_frames", [] { OwnerTable::shared().stop_reading_frames(); })
+      .def("name_module",
+           [](uintptr_t identity, const py::str& name) {
+             OwnerTable::shared().name_module(reinterpret_cast<const void*>(identity),
+                                              to_utf8(name.ptr()));
+           })
+      .def("assign_block", assign, "block"_a, "role"_a, "module"_a, "unless_joined"_a = false)
+      .def("describe_owner", describe)
+      .def("holders", holders)
+      .def("live_blocks", live_blocks)
+      .def("mark", [](NativeAllocator& allocator, uint32_t number) {
+        check(mh_mark(allocator.get(), number));
+      });
+}
+
+}  // namespace
+}  // namespace metalheap::explain
+
+void metalheap::bind_owners(py::module_& module) { explain::bind(module); }

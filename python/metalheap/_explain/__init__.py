@@ -1,0 +1,1 @@
+"""Who holds memory: an owner for each block, and what can be said from that."""

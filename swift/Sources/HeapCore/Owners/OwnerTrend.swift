@@ -1,0 +1,82 @@
+/// Whether an owner keeps growing. It is judged from the blocks alone, at any point in a step.
+public struct OwnerTrend: Equatable, Sendable {
+  public enum Kind: UInt8, Sendable {
+    case steady
+    /// It keeps adding blocks that it never frees.
+    case pilesUp
+    /// It keeps replacing its blocks with larger ones.
+    case swells
+  }
+
+  public var kind = Kind.steady
+  public var bytes = 0
+  /// In how many of the caller's steps the blocks that pile up were made.
+  public var steps = 0
+
+  /// Allocations that say nothing about a pause, such as those after a loop that print its result.
+  fileprivate static var grace: Int { 16 }
+
+  /// Whether growth that took `span`, with pauses of up to `gap`, may still go on after `idle`.
+  fileprivate static func goesOn(idle: Int, span: Int, gap: Int) -> Bool {
+    idle <= max(2 * gap, span / 8) + grace
+  }
+}
+
+/// The ages of one owner's live blocks.
+struct Pile {
+  /// Fewer could be the outputs of a few layers.
+  private static var fewestBlocks: Int { 5 }
+
+  private var seen = 0
+  private var (newest, median, oldest, longestGap) = (0, 0, 0, 0)
+  private var outlivers = Holding()
+  private var (steps, latestStep) = (0, -1)
+
+  /// Takes the owner's `count` blocks, from the newest.
+  mutating func add(_ bytes: Int, age: Int, step: Int, of count: Int, longestLife: Int) {
+    if seen == 0 { (newest, oldest) = (age, age) }
+    if seen == count / 2 { median = age }
+    // The oldest eighth may be from long before a leak began.
+    if seen < count - count / 8 { (longestGap, oldest) = (max(longestGap, age - oldest), age) }
+    // Activations, a bounded cache and an epoch's results all die at about the same age each time.
+    if age >= 2 * longestLife { outlivers = outlivers + Holding(bytes: bytes, blocks: 1) }
+    if step != latestStep { (steps, latestStep) = (steps + 1, step) }
+    seen += 1
+  }
+
+  var trend: OwnerTrend? {
+    let span = oldest - newest
+    let isSpreadOut = span > 0 && 3 * longestGap <= span
+    // A cache of finitely many things fills ever more slowly.
+    let keepsItsPace = median <= 3 * (oldest - median) + OwnerTrend.grace
+    guard outlivers.blocks >= Self.fewestBlocks, isSpreadOut, keepsItsPace,
+      OwnerTrend.goesOn(idle: newest, span: span, gap: longestGap)
+    else { return nil }
+    return OwnerTrend(kind: .pilesUp, bytes: outlivers.bytes, steps: steps)
+  }
+}
+
+/// How often an owner's allocations have taken it to a new high. All-zero memory is never.
+struct Highs {
+  /// Random sizes set this many only after thousands of allocations.
+  private static var fewest: Int { 8 }
+
+  private var (bytes, count, allocations, allocationsSince) = (0, 0, 0, 0)
+  private var (first, latest, longestGap) = (0, 0, 0)
+
+  mutating func note(_ held: Int, at time: Int) {
+    (allocations, allocationsSince) = (allocations + 1, allocationsSince + 1)
+    guard held > bytes else { return }
+    if count == 0 { first = time } else { longestGap = max(longestGap, time - latest) }
+    (bytes, count, allocationsSince, latest) = (held, count + 1, 0, time)
+  }
+
+  func trend(of now: Holding, at time: Int) -> OwnerTrend? {
+    let replacesItsBlocks = now.blocks > 0 && 2 * now.blocks <= count
+    let isStillRising = 2 * count >= allocations && allocationsSince <= now.blocks
+    guard count >= Self.fewest, replacesItsBlocks, isStillRising,
+      OwnerTrend.goesOn(idle: time - latest, span: latest - first, gap: longestGap)
+    else { return nil }
+    return OwnerTrend(kind: .swells, bytes: now.bytes)
+  }
+}
