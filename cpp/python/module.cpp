@@ -7,6 +7,7 @@ PYBIND11_MODULE(_native, module) {
   metalheap::bind_memory(module);
   metalheap::trace::bind_scanner(module);
   metalheap::trace::bind_recorder(module);
+  metalheap::trace::bind_block_tracker(module);
   metalheap::trace::bind_replayer(module);
   metalheap::bind_numpy(module);
 }

@@ -2,18 +2,14 @@
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <map>
 #include <memory>
-#include <span>
 #include <string>
-#include <tuple>
 #include <unordered_map>
-#include <vector>
 
 #include "allocator.h"
 #include "trace.h"
@@ -22,8 +18,6 @@ namespace py = pybind11;
 
 namespace metalheap::trace {
 namespace {
-
-using Integers = py::array_t<int64_t, py::array::c_style>;
 
 // The fields of SAMPLE in _traces/replay.py.
 struct Sample {
@@ -77,12 +71,6 @@ class Replayer {
     return samples;
   }
 
-  std::vector<std::tuple<int64_t, size_t>> live_blocks() const {
-    std::vector<std::tuple<int64_t, size_t>> blocks;
-    for (const auto& [id, block] : live_) blocks.emplace_back(id, block.size);
-    return blocks;
-  }
-
   uint64_t requests() const { return requests_; }
 
  private:
@@ -91,11 +79,6 @@ class Replayer {
     size_t size;
     mh_stream stream;
   };
-
-  static std::span<const Event> as_events(const Integers& integers) {
-    return {reinterpret_cast<const Event*>(integers.data()),
-            static_cast<size_t>(integers.nbytes()) / sizeof(Event)};
-  }
 
   void check(mh_status status) const {
     if (status != MH_OK) fail_at(line_, mh_last_error());
@@ -163,7 +146,6 @@ void bind_replayer(py::module_& module) {
            py::arg("lag"), py::arg("checks"), py::arg("is_metal"))
       .def("play", &Replayer::play)
       .def("sample", &Replayer::sample)
-      .def("live_blocks", &Replayer::live_blocks)
       .def_property_readonly("requests", &Replayer::requests);
 }
 

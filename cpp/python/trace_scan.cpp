@@ -22,7 +22,7 @@ namespace py = pybind11;
 namespace metalheap::trace {
 namespace {
 
-enum class CellKind { kNumber, kName, kWord };
+enum class CellKind { kNumber, kName, kWord, kText };
 
 bool is_blank(char letter) { return static_cast<unsigned char>(letter) <= ' '; }
 
@@ -122,10 +122,11 @@ class CsvScanner {
       for (size_t word = 0; word < words_.size(); ++word) {
         if (equals_in_any_case(cell, words_[word])) return static_cast<int64_t>(word);
       }
-    } else if (const auto number = plain_number(cell)) {
-      return *number;
-    } else if (kind == CellKind::kName) {
-      return static_cast<int64_t>(std::hash<std::string_view>()(cell) >> 2) | kHashedName;
+    } else if (kind != CellKind::kText) {
+      if (const auto number = plain_number(cell)) return *number;
+      if (kind == CellKind::kName) {
+        return static_cast<int64_t>(std::hash<std::string_view>()(cell) >> 2) | kHashedName;
+      }
     }
     return read_unusual_(line_, column, cell).cast<int64_t>();
   }
@@ -145,7 +146,8 @@ void bind_scanner(py::module_& module) {
   py::enum_<CellKind>(module, "CellKind")
       .value("NUMBER", CellKind::kNumber)
       .value("NAME", CellKind::kName)
-      .value("WORD", CellKind::kWord);
+      .value("WORD", CellKind::kWord)
+      .value("TEXT", CellKind::kText);
   py::class_<CsvScanner>(module, "CsvScanner")
       .def(py::init<char, size_t, std::vector<CsvScanner::Column>, std::vector<std::string>,
                     py::function, int64_t>(),

@@ -11,8 +11,9 @@ import pytest
 
 from metalheap._cli import main
 from metalheap._report import charts
-from metalheap._report.analysis import Share, analyse
+from metalheap._report.analysis import analyse
 from metalheap._report.heap_map import map_heaps
+from metalheap._report.holders import Share
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup
 from support import GIB, MIB, run_python
@@ -144,7 +145,7 @@ def test_a_browser_draws_every_chart_from_the_one_file(page_with_markup_in_names
     command = [BROWSER, *flags.split(), *offline, profile, page_with_markup_in_names.as_uri()]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     body = body_of(result.stdout)
-    assert body.count('class="cartesianlayer"') == 3
+    assert body.count('class="cartesianlayer"') == 4
     assert {"live", "cached", "adaptive", "mps"} <= set(re.findall(r">(\w+)</text>", body))
     assert "CONSOLE" not in result.stderr
 

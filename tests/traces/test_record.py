@@ -6,8 +6,11 @@ import gzip
 import signal
 import textwrap
 
+import numpy as np
+
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup, replay_all
+from metalheap._traces.schema import Op
 from support import MIB, run_python
 
 PRELUDE = """
@@ -44,7 +47,7 @@ def test_a_trace_tells_what_the_allocator_did(tmp_path):
     """
     live, held, spilled, purges, flushes = map(int, run(program, tmp_path).stdout.split())
     with gzip.open(tmp_path / "run.csv.gz", "rt") as file:
-        assert file.readline() == "# metalheap trace version=1 device=host\n"
+        assert file.readline() == "# metalheap trace version=2 device=host\n"
         rows = list(csv.DictReader(file))
     sizes = collections.defaultdict(list)
     for row in rows:
@@ -114,3 +117,66 @@ def test_failures_are_named_and_lose_no_file(tmp_path):
     run(program, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"run.csv", "run.csv.partial"}
     assert replay_all(open_trace(tmp_path / "run.csv.partial"), Setup()).peak_live == 64
+
+
+def test_a_trace_is_whole_after_running_out_of_memory_or_ctrl_c(tmp_path):
+    program = """
+        import signal, threading
+        from metalheap._traces.trace_file import TraceFile
+        metalheap.install("cpu", memory_limit="64MiB", permit_exceeding_system_ram=False)
+        with pytest.raises(torch.OutOfMemoryError), metalheap.record("full.csv"):
+            kept = block(40 * MIB)
+            block(30 * MIB)
+        del kept
+
+        with pytest.raises(KeyboardInterrupt), metalheap.record("within.csv.gz"):
+            block(111)
+            signal.raise_signal(signal.SIGINT)
+
+        interrupted, finish = threading.Event(), TraceFile.finish
+        def interrupt(*_):
+            interrupted.set()
+            raise KeyboardInterrupt
+        def finish_after_ctrl_c(file):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            assert interrupted.wait(20)
+            finish(file)
+        signal.signal(signal.SIGINT, interrupt)
+        TraceFile.finish = finish_after_ctrl_c
+        with pytest.raises(KeyboardInterrupt), metalheap.record("closing.csv.gz"):
+            block(222)
+        os._exit(0)
+    """
+    run(program, tmp_path)
+    for name, size in (("full.csv", 40 * MIB), ("within.csv.gz", 111), ("closing.csv.gz", 222)):
+        trace = open_trace(tmp_path / name)
+        assert (replay_all(trace, Setup()).peak_live, trace.notes) == (size, [])
+    rows = csv.DictReader((tmp_path / "full.csv").read_text().splitlines()[1:])
+    limits = [(r["op"], int(r["bytes"]), r["name"]) for r in rows if r["op"] in ("limit", "oom")]
+    assert limits == [("limit", 64 * MIB, "memory_limit"), ("oom", 30 * MIB, "memory_limit")]
+
+
+def test_events_wait_on_the_disk_while_the_writer_cannot_keep_up(tmp_path):
+    program = """
+        import numpy, threading
+        from metalheap._traces.recording import Recording
+        from metalheap._install import allocator_for
+        metalheap.install("cpu", numpy=True)
+        may_write, write_some = threading.Event(), Recording._write_some
+        Recording._write_some = lambda self: may_write.wait() and write_some(self)
+        recording = Recording(allocator_for("cpu"), Path("run.csv.gz"))
+        for size in range(1, 200_001):
+            numpy.empty(size % 500 + 1, "u1")
+        assert os.fstat(recording._scratch.fileno()).st_size > 2 * MIB
+        may_write.set()
+        assert eventually(lambda: os.fstat(recording._scratch.fileno()).st_size == 0)
+        recording.close()
+    """
+    run(program, tmp_path)
+    trace = open_trace(tmp_path / "run.csv.gz")
+    events = np.concatenate(list(trace.batches()))
+    sizes = events["bytes"][events["op"] == Op.ALLOC]
+    assert np.array_equal(sizes, np.arange(1, 200_001) % 500 + 1)
+    assert (np.diff(events["microseconds"]) >= 0).all()
+    assert trace.notes == []
+    assert [path.name for path in tmp_path.iterdir()] == ["run.csv.gz"]

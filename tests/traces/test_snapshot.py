@@ -81,7 +81,8 @@ def test_a_history_that_starts_mid_run(read, pack):
         (Op.OOM, -1, 9999, 5),
     ]
     assert events["stream"][events["op"] == Op.ALLOC].tolist() == [0, 0, 1]
-    assert trace.sites == {3: "train.py:41 in step"}
+    assert events["owner"][events["op"] == Op.ALLOC].tolist() == [-1, -1, 1]
+    assert trace.owners[1].place == "train.py:41 in step"
     assert replay_all(trace, Setup("cuda")).peak_live == 511 + 2047
 
 
@@ -99,7 +100,7 @@ def test_the_busiest_gpu_is_read_unless_one_is_named(read):
     busiest, first = read(snapshot), read(snapshot, gpu=0)
     assert [replay_all(trace, Setup()).peak_live for trace in (busiest, first)] == [70, 10]
     assert "busiest: 2" in busiest.notes[0]
-    assert "no history" in first.notes[0]
+    assert "no history" in first.notes[-1]
     with pytest.raises(TraceError, match="nothing on GPU 1; it has 0, 2"):
         read(snapshot, gpu=1)
 

@@ -3,36 +3,58 @@
 import argparse
 import dataclasses
 import json
+import textwrap
 
 from tabulate import tabulate
 
 from metalheap._cli.trace_options import add_trace_options, chosen_trace, print_notes
-from metalheap._sizes import format_size
-from metalheap._traces.events import Trace
+from metalheap._sizes import format_size, parse_size
+from metalheap._traces.events import Trace, TraceError
 from metalheap._traces.replay import Result, Setup, replay_all
+from metalheap._traces.verdict import Verdict, judge
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trace_options(parser)
+    parser.add_argument("--machine", metavar="SIZE", help="say if it fits that much RAM, or GPU")
     parser.add_argument("--check", action="store_true", help="check that no blocks overlap (slow)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
+    machine = None if args.machine is None else parse_size(args.machine, name="--machine")
     trace, setup = chosen_trace(args)
+    if not trace.has_history:
+        raise TraceError(trace.path, " ".join(trace.notes))
     setup = dataclasses.replace(setup, check=args.check or trace.optimum is not None)
-    result = replay_all(trace, setup)
+    verdict, result = judge(trace, setup, machine) if machine else (None, replay_all(trace, setup))
+    assumptions = trace.assumptions + (verdict.assumptions if verdict else [])
     print_notes(trace)
-    print((_as_json if args.json else _as_text)(trace, setup, result))
+    if args.json:
+        figures = _figures(trace, setup, result) | (_verdict_figures(verdict) if verdict else {})
+        print(json.dumps(figures | {"assumptions": assumptions}, indent=2))
+        return 0
+    if verdict:
+        print(f"On {format_size(verdict.machine)} the job {verdict.outcome}. {verdict.summary}\n")
+    print(_as_text(trace, setup, result))
+    if assumptions:
+        print("\nThis assumes:")
+    for assumption in assumptions:
+        print(textwrap.fill(assumption, 100, initial_indent="- ", subsequent_indent="  "))
     return 0
 
 
-def _as_json(trace: Trace, setup: Setup, result: Result) -> str:
+def _verdict_figures(verdict: Verdict) -> dict[str, object]:
+    sizes = {"machine": verdict.machine, "room": verdict.room, "outside": verdict.outside}
+    return {"verdict": verdict.outcome} | sizes
+
+
+def _figures(trace: Trace, setup: Setup, result: Result) -> dict[str, object]:
     figures = {"like": setup.like, "policy": setup.policy} | dataclasses.asdict(result)
     figures["overlap_checked"] = setup.check
     if trace.optimum:
         figures |= {"optimum": trace.optimum, "held_over_optimum": result.peak_held / trace.optimum}
-    return json.dumps(figures, indent=2)
+    return figures
 
 
 def _as_text(trace: Trace, setup: Setup, result: Result) -> str:

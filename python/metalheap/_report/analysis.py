@@ -1,14 +1,21 @@
 """Replays a trace under each policy, and gathers what the report shows."""
 
 import dataclasses
-from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
+
 from metalheap._report.heap_map import HeapMap, map_heaps
+from metalheap._report.holders import Share, added_up, bytes_over_time, name_of, shares_of
 from metalheap._report.timeline import Timeline
 from metalheap._settings import POLICIES
+from metalheap._traces.blocks import Handovers, Integers, Tracker
+from metalheap._traces.circumstances import Circumstances
 from metalheap._traces.events import Trace, TraceError
 from metalheap._traces.replay import Replay, Result, Setup
+from metalheap._traces.schema import Op, Owner
+
+MOST_LINES_DRAWN = 7
 
 
 @dataclass
@@ -17,66 +24,54 @@ class PolicyRun:
     outcome: Result | TraceError
 
 
-@dataclass(frozen=True)
-class Share:
-    """Live blocks that have something in common."""
-
-    blocks: int
-    bytes: int
-
-
 @dataclass
 class Analysis:
     trace: Trace
     setup: Setup
     runs: dict[str, PolicyRun]
     recorded: Timeline | None
+    circumstances: Circumstances
     requests: int
-    peak_event: int
-    heaps: list[HeapMap]
-    sizes: dict[int, Share]
-    sites: dict[str, Share]
+    heaps: list[HeapMap] = dataclasses.field(default_factory=list)
+    sizes: dict[int, Share] = dataclasses.field(default_factory=dict)
+    """At the peak, as are `heaps` and `owners`."""
+    owners: dict[Owner, Share] = dataclasses.field(default_factory=dict)
+    """Empty if the trace has none, and then it is sizes that are found to grow."""
+    growing_owners: dict[Owner, Share] = dataclasses.field(default_factory=dict)
+    growing_sizes: dict[int, Share] = dataclasses.field(default_factory=dict)
+    lines_over_time: dict[str, Integers] = dataclasses.field(default_factory=dict)
+    """The bytes at each of the timeline's points."""
 
     @property
     def timeline(self) -> Timeline:
         """What really happened where the trace says, and otherwise the chosen policy's replay."""
         return self.recorded or self.runs[self.setup.policy].timeline
 
+    def owner(self, number: int) -> Owner:
+        return self.trace.owners.get(number, Owner())
+
 
 def analyse(trace: Trace, setup: Setup) -> Analysis:
-    runs, recorded, requests = _run_policies(trace, setup)
-    points = runs[setup.policy].timeline.points
-    if not requests:
-        raise TraceError(trace.path, "the trace has no allocations to draw")
-    peak_event = int(points["event"][points["live"].argmax()])
-    at_peak = _replay_through(trace, setup, peak_event)
-    blocks = at_peak.live_blocks()
-
-    sizes = Counter(size for _, size in blocks)
-    site_blocks: Counter[str] = Counter()
-    site_bytes: Counter[str] = Counter()
-    for block, size in blocks if trace.sites else ():
-        site = trace.sites.get(block, "(no stack was recorded)")
-        site_blocks[site] += 1
-        site_bytes[site] += size
-    return Analysis(
-        trace,
-        setup,
-        runs,
-        recorded,
-        requests,
-        peak_event,
-        heaps=map_heaps(at_peak.allocator.walk()),
-        sizes={size: Share(count, count * size) for size, count in sizes.items()},
-        sites={site: Share(site_blocks[site], size) for site, size in site_bytes.items()},
-    )
+    handovers = Handovers()
+    analysis, _ = _run_policies(trace, setup, handovers)
+    _look_at_peak(analysis, handovers)
+    if trace.has_history and trace.owners:
+        growing = list(added_up(analysis.growing_owners, name_of))[: MOST_LINES_DRAWN // 2]
+        names = list(dict.fromkeys([*growing, *added_up(analysis.owners, name_of)]))
+        moments = analysis.timeline.points["event"]
+        analysis.lines_over_time = bytes_over_time(
+            trace, handovers, names[:MOST_LINES_DRAWN], moments
+        )
+    return analysis
 
 
-def _run_policies(trace: Trace, setup: Setup) -> tuple[dict[str, PolicyRun], Timeline | None, int]:
+def _run_policies(trace: Trace, setup: Setup, handovers: Handovers) -> tuple[Analysis, int]:
+    """Also returns the event that is the last request."""
     replays = {name: Replay(trace, dataclasses.replace(setup, policy=name)) for name in POLICIES}
     timelines = {name: Timeline() for name in POLICIES}
     failures: dict[str, TraceError] = {}
-    recorded = Timeline()
+    recorded, circumstances, tracker = Timeline(), Circumstances(trace), Tracker()
+    last_request = start = 0
     for events in trace.batches():
         for name, replay in replays.items():
             if name in failures:
@@ -89,22 +84,36 @@ def _run_policies(trace: Trace, setup: Setup) -> tuple[dict[str, PolicyRun], Tim
                 failures[name] = error
                 continue
             timelines[name].add_replayed(events, samples)
-            if trace.recorded_by and name == setup.policy:
-                recorded.add_recorded(events, samples["live"])
+            if name == setup.policy:
+                circumstances.add(events, samples["live"])
+                if trace.recorded_by:
+                    recorded.add_recorded(events, samples["live"])
+        handovers.add(events, tracker.follow(events))
+        if len(requests := np.flatnonzero(events["op"] == Op.ALLOC)):
+            last_request = start + int(requests[-1])
+        start += len(events)
     runs = {
         name: PolicyRun(timelines[name], failures.get(name) or replay.result())
         for name, replay in replays.items()
     }
-    requests = replays[setup.policy].result().requests
-    return runs, recorded if recorded.peak("held") else None, requests
+    count = replays[setup.policy].result().requests
+    if not count and not circumstances.failure:
+        raise TraceError(
+            trace.path, " ".join(["the trace has no allocations to draw.", *trace.notes])
+        )
+    happened = recorded if recorded.peak("held") else None
+    return Analysis(trace, setup, runs, happened, circumstances, count), last_request
 
 
-def _replay_through(trace: Trace, setup: Setup, last_event: int) -> Replay:
-    replay = Replay(trace, setup)
-    remaining = last_event + 1
-    for events in trace.batches():
-        replay.play(events[:remaining])
-        remaining -= len(events)
-        if remaining <= 0:
-            break
-    return replay
+def _look_at_peak(analysis: Analysis, handovers: Handovers) -> None:
+    points = analysis.timeline.points
+    replay, tracker = Replay(analysis.trace, analysis.setup), Tracker()
+    for events in analysis.trace.batches_through(int(points["event"][points["live"].argmax()])):
+        replay.play(events)
+        tracker.follow(events)
+    blocks = tracker.live()
+    analysis.heaps = map_heaps(replay.allocator.walk())
+    analysis.sizes = shares_of(blocks["bytes"], blocks["bytes"])
+    if analysis.trace.owners:
+        shares = shares_of(handovers.last_owners(blocks), blocks["bytes"])
+        analysis.owners = added_up(shares, analysis.owner)

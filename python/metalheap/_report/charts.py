@@ -1,5 +1,6 @@
-"""The report's Plotly figures. Plotly reads markup in labels, so none has text from a trace."""
+"""The report's Plotly figures. Plotly reads markup in labels, so a trace's names are escaped."""
 
+import html
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,12 +8,16 @@ from numpy.typing import NDArray
 
 from metalheap._report.analysis import Analysis
 from metalheap._report.heap_map import STATES, HeapMap
+from metalheap._report.holders import OTHERS
 from metalheap._report.timeline import Timeline
 from metalheap._sizes import format_size
 
 Figure: TypeAlias = dict[str, Any]
 
 MOST_HEAPS = 24
+
+_MOST_NAMED_MARKS = 12
+_LONGEST_LABEL = 48
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = {
@@ -24,6 +29,7 @@ _COLOURS = {
     "mps": "#cc79a7",
     "recorded": "#333333",
 }
+_LINE_COLOURS = ("#d55e00", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#f0e442")
 # For each rising counter: its name, symbol, colour, and height as a share of the peak.
 _MARKS = {
     "purges": ("purge", "triangle-down", "#009e73", 1.04),
@@ -59,6 +65,42 @@ class _Axes:
             "hovertemplate": f"%{{y:,.2f}} {self._unit}",
         }
 
+    def layers(
+        self, timeline: Timeline, sizes: dict[str, NDArray[Any]], colours: dict[str, str]
+    ) -> list[Figure]:
+        """Stacked, which Plotly would do by merging the points that share a microsecond."""
+        data = []
+        top = np.zeros(len(timeline.points))
+        for name, own in sizes.items():
+            top = top + own
+            layer = self.line(_label(name), timeline, top, width=0, color=colours[name])
+            layer["hovertemplate"] = layer["hovertemplate"].replace("{y", "{customdata")
+            fill = {"fill": "tonexty", "fillcolor": colours[name], "customdata": self.up(own)}
+            data.append(layer | fill | {"hoverlabel": {"namelength": -1}})
+        return data
+
+    def signposts(self, analysis: Analysis, top: int) -> Figure:
+        """The layout's rules at the peak and the marks, and at the limit if that is in sight."""
+        points, circumstances = analysis.timeline.points, analysis.circumstances
+        (at_peak,) = self.across(points[[points["live"].argmax()]])
+        shapes, labels = [_upright(at_peak, "dot", "#333333")], []
+        for number, moment in circumstances.marks[
+            :: len(circumstances.marks) // _MOST_NAMED_MARKS + 1
+        ]:
+            x = max(moment.microseconds, 0) / 1e6 if self._has_time else moment.event + 1
+            shapes.append(_upright(x, "solid", "#6b7885"))
+            place = {"x": x, "y": 1, "yref": "paper", "xanchor": "left", "textangle": 90}
+            labels.append(_annotation(analysis.trace.label(number)) | place)
+        met = circumstances.failure or circumstances.first_paged
+        limit = met.limit if met else circumstances.limit
+        if limit and analysis.recorded and limit.bytes <= 2 * top:
+            (y,) = self.up(np.array([limit.bytes]))
+            level = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": y, "y1": y}
+            shapes.append(level | {"line": {"dash": "dash", "width": 1.5, "color": "#c00000"}})
+            place = {"x": 0, "xref": "paper", "y": y, "xanchor": "left", "yanchor": "bottom"}
+            labels.append(_annotation("limit") | place)
+        return {"shapes": shapes, "annotations": labels}
+
     def layout(self, height: int) -> Figure:
         return _layout(height) | {
             "hovermode": "x unified",
@@ -79,6 +121,30 @@ def _layout(height: int) -> Figure:
     }
 
 
+def _label(name: str) -> str:
+    short = name if len(name) <= _LONGEST_LABEL else "\u2026" + name[1 - _LONGEST_LABEL :]
+    return html.escape(short, quote=False)
+
+
+def _annotation(name: str) -> Figure:
+    return {"text": _label(name), "showarrow": False, "yanchor": "top", "font": {"size": 12}}
+
+
+def _upright(x: float, dash: str, colour: str) -> Figure:
+    rule = {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1}
+    return rule | {"line": {"dash": dash, "width": 1, "color": colour}}
+
+
+def memory_by_line(analysis: Analysis) -> Figure:
+    peak = analysis.timeline.peak("live")
+    axes = _Axes(analysis, peak)
+    colours = dict(zip(analysis.lines_over_time, _LINE_COLOURS, strict=False))
+    colours[OTHERS] = _COLOURS["cached"]
+    data = axes.layers(analysis.timeline, analysis.lines_over_time, colours)
+    layout = axes.layout(420) | axes.signposts(analysis, peak) | {"showlegend": True}
+    return {"data": data, "layout": layout}
+
+
 def memory_over_time(analysis: Analysis) -> Figure:
     timeline = analysis.timeline
     points = timeline.points
@@ -89,15 +155,7 @@ def memory_over_time(analysis: Analysis) -> Figure:
     not_live = np.maximum(points["held"] - points["live"], 0)
     in_flight = np.minimum(points["in_flight"], not_live)
     layers = {"live": points["live"], "in flight": in_flight, "cached": not_live - in_flight}
-    data = []
-    top = np.zeros(len(points))
-    for name, sizes in layers.items():
-        # Plotly's own stacking would merge the points that share a microsecond.
-        top = top + sizes
-        layer = axes.line(name, timeline, top, width=0, color=_COLOURS[name])
-        layer["hovertemplate"] = layer["hovertemplate"].replace("{y", "{customdata")
-        fill = {"fill": "tonexty", "fillcolor": _COLOURS[name], "customdata": axes.up(sizes)}
-        data.append(layer | fill)
+    data = axes.layers(timeline, layers, _COLOURS)
     spilled = axes.line("spilled", timeline, points["spilled"], color=_COLOURS["spilled"], width=2)
     data.append(spilled | {"visible": timeline.peak("spilled") > 0 or "legendonly"})
 
@@ -115,10 +173,7 @@ def memory_over_time(analysis: Analysis) -> Figure:
                 "cliponaxis": False,
             }
         )
-    (at_peak,) = axes.across(points[[points["live"].argmax()]])
-    rule = {"type": "line", "x0": at_peak, "x1": at_peak, "yref": "paper", "y0": 0, "y1": 1}
-    rule["line"] = {"dash": "dot", "width": 1, "color": "#333333"}
-    return {"data": data, "layout": axes.layout(440) | {"shapes": [rule]}}
+    return {"data": data, "layout": axes.layout(440) | axes.signposts(analysis, peak)}
 
 
 def held_by_policy(analysis: Analysis) -> Figure:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from metalheap._report import charts
-from metalheap._report.analysis import Analysis, Share
+from metalheap._report.analysis import Analysis
+from metalheap._report.answer import answer
+from metalheap._report.holders import NOTHING, UNKNOWN, Share, added_up, main_details, name_of
 from metalheap._sizes import format_size
 from metalheap._traces.events import TraceError
 
@@ -38,8 +40,18 @@ def render(analysis: Analysis) -> str:
         recorded=analysis.recorded,
         requests=analysis.requests,
         runs=analysis.runs,
-        sizes={f"{format_size(size)} ({size:,})": share for size, share in analysis.sizes.items()},
-        sites=analysis.sites,
+        sizes=_by_size(analysis.sizes),
+        answer=answer(analysis),
+        circumstances=analysis.circumstances,
+        owners=analysis.owners,
+        growing_owners=analysis.growing_owners,
+        growing_sizes=_by_size(analysis.growing_sizes),
+        by_line=lambda shares: added_up(shares, name_of),
+        by_field=lambda field: _by_field(analysis, field),
+        main_details=main_details,
+        lines_chart=_chart("lines", charts.memory_by_line(analysis))
+        if analysis.lines_over_time
+        else "",
         heap_count=len(analysis.heaps),
         most_heaps=charts.MOST_HEAPS,
         plotly=plotly.offline.get_plotlyjs(),
@@ -47,6 +59,16 @@ def render(analysis: Analysis) -> str:
         heaps_chart=_chart("heaps", charts.heaps_at_peak(analysis)),
         policies_chart=_chart("policies", charts.held_by_policy(analysis)),
     )
+
+
+def _by_size(shares: Mapping[int, Share]) -> dict[str, Share]:
+    return {f"{format_size(size)} ({size:,})": share for size, share in shares.items()}
+
+
+def _by_field(analysis: Analysis, field: str) -> dict[str, Share]:
+    """Nothing, if no owner at the peak has it."""
+    shares = added_up(analysis.owners, lambda owner: str(getattr(owner, field) or UNKNOWN))
+    return {} if shares.keys() == {UNKNOWN} else shares
 
 
 def _chart(name: str, figure: charts.Figure) -> str:
@@ -63,6 +85,5 @@ def _largest(shares: Mapping[str, Share]) -> list[tuple[str, Share]]:
     """The largest first, with all that do not fit the table summed in its last row."""
     ranked = sorted(shares.items(), key=lambda item: (-item[1].bytes, item[0]))
     if rest := [share for _, share in ranked[_MOST_ROWS:]]:
-        others = Share(sum(share.blocks for share in rest), sum(share.bytes for share in rest))
-        ranked[_MOST_ROWS:] = [(f"{len(rest):,} more", others)]
+        ranked[_MOST_ROWS:] = [(f"{len(rest):,} more", sum(rest, NOTHING))]
     return ranked

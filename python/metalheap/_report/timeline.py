@@ -13,6 +13,7 @@ _FIGURES = ("live", "held", "in_flight", "spilled", "exceeding", "purges", "flus
 POINT = np.dtype([(name, np.int64) for name in ("event", "microseconds", *_FIGURES)])
 
 _MOST_BUCKETS = 1000
+_MOST_PIECES = 32
 _GAUGES = {"held": Op.HELD, "in_flight": Op.IN_FLIGHT, "spilled": Op.SPILLED, "exceeding": Op.MODE}
 _COUNTS = {"purges": Op.PURGE, "flushes": Op.FLUSH, "ooms": Op.OOM}
 
@@ -21,9 +22,15 @@ class Timeline:
     """Keeps the extremes of each bucket of events. Every point is a real state, peaks included."""
 
     def __init__(self) -> None:
-        self.points: NDArray[np.void] = np.empty(0, POINT)
+        self._pieces: list[NDArray[np.void]] = [np.empty(0, POINT)]
         self.events = 0
         self._bucket_size = 1
+
+    @property
+    def points(self) -> NDArray[np.void]:
+        if len(self._pieces) > 1:
+            self._join_pieces()
+        return self._pieces[0]
 
     def add_replayed(self, events: Events, samples: NDArray[np.void]) -> None:
         points = self._blank_points(events)
@@ -47,7 +54,7 @@ class Timeline:
         return int(self.points[name].max(initial=0))
 
     def _last(self, name: str) -> int:
-        return int(self.points[name][-1]) if self.events else 0
+        return int(self._pieces[-1][name][-1]) if self.events else 0
 
     def _blank_points(self, events: Events) -> NDArray[np.void]:
         points = np.zeros(len(events), POINT)
@@ -60,8 +67,15 @@ class Timeline:
         self.events += len(points)
         while self.events > self._bucket_size * _MOST_BUCKETS:
             self._bucket_size *= 2
-        points = np.concatenate([self.points, points])
-        self.points = points[_extremes(points, points["event"] // self._bucket_size)]
+        self._pieces.append(self._thinned(points))
+        if len(self._pieces) > _MOST_PIECES:
+            self._join_pieces()
+
+    def _join_pieces(self) -> None:
+        self._pieces = [self._thinned(np.concatenate(self._pieces))]
+
+    def _thinned(self, points: NDArray[np.void]) -> NDArray[np.void]:
+        return points[_extremes(points, points["event"] // self._bucket_size)]
 
 
 def _extremes(points: NDArray[np.void], buckets: NDArray[Any]) -> NDArray[np.bool_]:

@@ -8,9 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from metalheap._traces.schema import COLUMNS
+from metalheap._traces.schema import COLUMNS, Owner
 
-# cpp/python/trace.h has the same layout. An empty cell is MISSING, and text has HASHED_NAME set.
+# cpp/python/trace.h has the same layout. An empty cell is MISSING, an id that is text has
+# HASHED_NAME set, and `name` is an index into Trace.names.
 EVENT = np.dtype([(name, np.int64) for name in ("line", *COLUMNS)])
 HASHED_NAME = 1 << 62
 BATCH = 1 << 14
@@ -39,8 +40,27 @@ class Trace:
     """The allocator whose own counters are among the events."""
     optimum: int | None = None
     """The bytes into which an offline solver fits the blocks."""
-    sites: dict[int, str] = field(default_factory=dict)
-    """Where in the program each block was allocated, by id."""
+    assumptions: list[str] = field(default_factory=list)
+    """What any figure from it takes for granted."""
+    has_history: bool = True
+    """Without it the events are only the blocks of one moment, which need not be a peak."""
+    owners: dict[int, Owner] = field(default_factory=dict)
+    labels: dict[int, str] = field(default_factory=dict)
+    """The name of each mark."""
+    names: list[str] = field(default_factory=list)
+    """Like `owners` and `labels`, it is whole once the events have been read."""
+
+    def label(self, mark: int) -> str:
+        return self.labels.get(mark, f"mark {mark}")
+
+    def batches_through(self, last_event: int) -> Iterator[Events]:
+        """Events are counted from 0."""
+        remaining = last_event + 1
+        for events in self.batches():
+            yield events[:remaining]
+            remaining -= len(events)
+            if remaining <= 0:
+                return
 
 
 def in_batches(events: Events) -> Iterator[Events]:

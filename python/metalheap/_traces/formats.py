@@ -1,21 +1,25 @@
 """Opens a trace of any format, judging by its contents and not by its name."""
 
-import dataclasses
 import pickle
-from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 
-import numpy as np
-
 from metalheap._traces import event_log, lifetimes
-from metalheap._traces.events import Events, Trace, TraceError
-from metalheap._traces.schema import Op
+from metalheap._traces.events import Trace
+from metalheap._traces.json_events import is_json
+from metalheap._traces.profiler import open_profile
+from metalheap._traces.scaling import batch_scaled, scaled
 from metalheap._traces.source import DEFAULT_MAX_SIZE, Source
-from metalheap._traces.table import LARGEST_NUMBER, find_header
+from metalheap._traces.table import find_header
 
 
 def open_trace(
-    path: Path, *, max_size: int = DEFAULT_MAX_SIZE, gpu: int | None = None, scale: int = 1
+    path: Path,
+    *,
+    max_size: int = DEFAULT_MAX_SIZE,
+    gpu: int | None = None,
+    scale: Fraction | int = 1,
+    batch_scale: Fraction | int = 1,
 ) -> Trace:
     source = Source(path, max_size)
     if source.start.startswith(pickle.PROTO):
@@ -23,25 +27,14 @@ def open_trace(
         from metalheap._traces.snapshot import open_snapshot
 
         trace = open_snapshot(source, gpu)
+    elif is_json(source):
+        trace = open_profile(source, gpu)
     else:
         header = find_header(source, [event_log.REQUIRED_COLUMNS, lifetimes.REQUIRED_COLUMNS])
         if set(event_log.REQUIRED_COLUMNS) <= set(header.names):
             trace = event_log.open_event_log(source, header)
         else:
             trace = lifetimes.open_lifetimes(source, header)
-    return trace if scale == 1 else _scaled(trace, scale)
-
-
-def _scaled(trace: Trace, scale: int) -> Trace:
-    def batches() -> Iterator[Events]:
-        for events in trace.batches():
-            is_alloc = events["op"] == Op.ALLOC
-            for line in events["line"][is_alloc & (events["bytes"] > LARGEST_NUMBER // scale)]:
-                raise TraceError(trace.path, "the scaled size is too large", line, trace.unit)
-            scaled = events.copy()
-            scaled["bytes"] *= np.where(is_alloc, scale, 1)
-            yield scaled
-
-    # The recorded counters describe the unscaled run.
-    optimum = trace.optimum and trace.optimum * scale
-    return dataclasses.replace(trace, batches=batches, optimum=optimum, recorded_by=None)
+    if batch_scale != 1:
+        trace = batch_scaled(trace, batch_scale)
+    return trace if scale == 1 else scaled(trace, scale)

@@ -1,4 +1,4 @@
-"""Records what an allocator does. The core queues events, and a thread here writes them out."""
+"""Records what an allocator does. The core queues events, and a thread here has them written."""
 
 import contextlib
 import os
@@ -10,8 +10,9 @@ from pathlib import Path
 
 from metalheap import _install, _native
 from metalheap._device_names import core_name
+from metalheap._output import errors_naming
 from metalheap._torch import Device
-from metalheap._traces.schema import COLUMNS, FORMAT_VERSION, OP_NAMES
+from metalheap._traces.schema import COLUMNS, FORMAT_VERSION, LIMIT_NAMES, MISSING, OP_NAMES, Op
 from metalheap._traces.trace_file import TraceFile
 
 _SECONDS_BETWEEN_WRITES = 0.25
@@ -34,63 +35,79 @@ def record(path: str | os.PathLike[str], device: "Device | None" = None) -> Iter
 class Recording:
     def __init__(self, allocator: _native.NativeAllocator, path: Path) -> None:
         self.path = path
-        self._recorder = _native.Recorder(allocator, OP_NAMES)
+        self._recorder = _native.Recorder(allocator, OP_NAMES, LIMIT_NAMES)
         self._process = os.getpid()
-        self._closing = threading.Event()
-        self._error: OSError | None = None
+        # Not the thread's `join`: once interrupted, that takes the thread to have ended.
+        self._closing, self._closed = threading.Event(), threading.Event()
+        self._error: Exception | None = None
 
         with contextlib.ExitStack() as undo:
+            undo.callback(self._recorder.stop)
             self._recorder.start()
             self._started = time.monotonic_ns()
-            undo.callback(self._discard_events)
             self._file = TraceFile(path.expanduser())
             undo.callback(self._file.abandon)
             self._file.write(
                 f"# metalheap trace version={FORMAT_VERSION} device={_device_of(allocator)}\n"
                 f"{','.join(COLUMNS)}\n".encode()
             )
-            self._writer = threading.Thread(target=self._run, name="metalheap-record", daemon=True)
-            self._writer.start()
+            self._scratch = self._file.make_scratch()
+            self._recorder.overflow_into(self._scratch.fileno())
+            undo.callback(self._closing.set)
+            threading.Thread(target=self._run, name="metalheap-record", daemon=True).start()
             undo.pop_all()
 
     def close(self) -> None:
         if os.getpid() != self._process or self._closing.is_set():
             return
-        self._closing.set()
-        self._writer.join()
+        try:
+            self._wait_for_writer()
+        except KeyboardInterrupt:
+            # Little is left to write. Only a second interrupt gives that up.
+            self._wait_for_writer()
+            raise
         if self._error:
             raise self._error
 
+    def _wait_for_writer(self) -> None:
+        self._closing.set()
+        self._closed.wait()
+
     def _run(self) -> None:
-        is_stopped = False
         try:
-            while not is_stopped:
-                if self._closing.wait(_SECONDS_BETWEEN_WRITES):
-                    self._recorder.stop()
-                    is_stopped = True
-                for rows in self._backlog():
-                    self._file.write(rows)
-            self._file.write(b"end,,,,%d\n" % ((time.monotonic_ns() - self._started) // 1000))
-            self._file.finish()
-        except OSError as error:
+            with errors_naming(self.path):
+                self._write_to_the_end()
+        except Exception as error:
             self._error = error
-            self._discard_events(stop=not is_stopped)
-            self._file.abandon()
-            if not is_stopped:
-                warnings.warn(f"metalheap stopped recording: {error}", RuntimeWarning, stacklevel=1)
-
-    def _discard_events(self, *, stop: bool = True) -> None:
-        if stop:
             self._recorder.stop()
-        for _ in self._backlog():
-            pass
+            self._file.abandon()
+            if not self._closing.is_set():
+                warnings.warn(f"metalheap stopped recording: {error}", RuntimeWarning, stacklevel=1)
+        finally:
+            self._scratch.close()
+            self._closed.set()
 
-    def _backlog(self) -> Iterator[bytes]:
+    def _write_to_the_end(self) -> None:
         has_more = True
-        while has_more:
-            rows, has_more = self._recorder.read()
-            if rows:
-                yield rows
+        while not self._closing.wait(0 if has_more else _SECONDS_BETWEEN_WRITES):
+            has_more = self._write_some()
+        self._recorder.stop()
+        ended = self._now()
+        while self._write_some():
+            pass
+        self._recorder.add_rows([(Op.END, MISSING, ended, MISSING, "")])
+        self._write_some()
+        self._file.finish()
+
+    def _write_some(self) -> bool:
+        """Returns whether more is waiting."""
+        text, has_more = self._recorder.read()
+        if text:
+            self._file.write(text)
+        return has_more
+
+    def _now(self) -> int:
+        return (time.monotonic_ns() - self._started) // 1000
 
 
 def _device_of(allocator: _native.NativeAllocator) -> str:

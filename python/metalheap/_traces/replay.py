@@ -82,10 +82,6 @@ class Replay:
         with self._trace_errors():
             return self._replayer.sample(events.view(np.int64)).view(SAMPLE)
 
-    def live_blocks(self) -> list[tuple[int, int]]:
-        """The id and size of each."""
-        return self._replayer.live_blocks()
-
     def result(self) -> Result:
         figures: dict[str, Any] = self.allocator.stats() | {"requests": self._replayer.requests}
         freed_bytes = figures["allocated_bytes"] - figures["live"]

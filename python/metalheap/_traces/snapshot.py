@@ -9,7 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from metalheap._traces.events import EVENT, Trace, TraceError, in_batches
+from metalheap._traces.schema import Owner
 from metalheap._traces.source import Source
+
+_NO_HISTORY = (
+    "The snapshot has no history, only the blocks that were live when it was taken, so it shows no "
+    "peak. To get one, call torch.cuda.memory._record_memory_history() before the run, or use "
+    "`metalheap run --record`."
+)
 
 
 def open_snapshot(source: Source, gpu: int | None) -> Trace:
@@ -17,6 +24,8 @@ def open_snapshot(source: Source, gpu: int | None) -> Trace:
     if "cause" in answer:
         raise TraceError(source.path, answer["cause"], answer["entry"], "entry")
     events = np.frombuffer(answer["events"], EVENT)
+    if not answer["has_history"]:
+        answer["notes"].append(_NO_HISTORY)
     return Trace(
         source.path,
         lambda: in_batches(events),
@@ -24,7 +33,8 @@ def open_snapshot(source: Source, gpu: int | None) -> Trace:
         unit="entry",
         device="cuda",
         recorded_by="torch",
-        sites=answer["sites"],
+        has_history=answer["has_history"],
+        owners={number: Owner(place) for place, number in answer["places"].items()},
     )
 
 

@@ -17,13 +17,14 @@ class History:
 
     def __init__(self) -> None:
         self.values = array.array("q")
-        self.sites: dict[int, str] = {}
+        self.places: dict[str, int] = {}
+        """The number of each, as an owner."""
         self.entry = 0
         self._time = MISSING
         self._ids: dict[int, int] = {}
         self._blocks = 0
         self._streams = {0: 0}
-        self._site_of_frames: dict[int, str] = {}
+        self._owner_of_frames: dict[int, int] = {}
 
     def follow(self, segments: list[Record], entries: list[Record]) -> None:
         """Works back to the state before the first entry, and then forward through them all."""
@@ -69,7 +70,7 @@ class History:
                 in_flight += _size(entry["size"]) - waiting.get(entry["addr"], 0)
                 waiting[entry["addr"]] = entry["size"]
             elif action == "oom":
-                self._add(Op.OOM, size=_size(entry["size"]))
+                self._add(Op.OOM, size=_size(entry["size"]), owner=self._owner(entry))
             elif sign := _HELD_SIGN.get(action):
                 held += sign * entry["size"]
                 self._add(Op.HELD, size=max(held, 0))
@@ -81,18 +82,29 @@ class History:
         self._blocks += 1
         self._ids[entry["addr"]] = self._blocks
         stream = self._streams.setdefault(entry.get("stream", 0), len(self._streams))
-        self._add(Op.ALLOC, self._blocks, _size(entry["size"]), stream)
-        if frames := entry.get("frames"):
-            if id(frames) not in self._site_of_frames:
-                self._site_of_frames[id(frames)] = _site(frames)
-            self.sites[self._blocks] = self._site_of_frames[id(frames)]
+        self._add(Op.ALLOC, self._blocks, _size(entry["size"]), stream, self._owner(entry))
+
+    def _owner(self, entry: Record) -> int:
+        if not (frames := entry.get("frames")):
+            return MISSING
+        if id(frames) not in self._owner_of_frames:
+            owner = self.places.setdefault(_site(frames), len(self.places) + 1)
+            self._owner_of_frames[id(frames)] = owner
+        return self._owner_of_frames[id(frames)]
 
     def _free(self, address: int) -> None:
         if address in self._ids:
             self._add(Op.FREE, self._ids.pop(address))
 
-    def _add(self, op: Op, block: int = MISSING, size: int = MISSING, stream: int = 0) -> None:
-        self.values.extend((self.entry, op, block, size, stream, self._time))
+    def _add(
+        self,
+        op: Op,
+        block: int = MISSING,
+        size: int = MISSING,
+        stream: int = 0,
+        owner: int = MISSING,
+    ) -> None:
+        self.values.extend((self.entry, op, block, size, stream, self._time, owner, MISSING))
 
 
 def _size(value: object) -> int:

@@ -1,7 +1,7 @@
 """The process that reads a snapshot: `python -m ...snapshot_reader SIZE [GPU] < PICKLE`.
 
 One wrong byte can make the unpickler clear 64 GiB or overflow its stack. Here that harms nothing
-else. It writes a pickle of its own: `cause` and `entry`, or `events`, `notes` and `sites`.
+else. It writes a pickle of its own: `cause` and `entry`, or what `_follow` returns.
 It needs only the standard library, and so starts quickly.
 """
 
@@ -76,12 +76,12 @@ def _follow(snapshot: Any, gpu: int | None) -> Record:
         fault = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         cause = f"this is not laid out as a PyTorch memory snapshot ({fault})"
         raise _Refusal(cause, history.entry or None) from None
-    if not entries:
-        notes.append(
-            "The snapshot has no history, only the blocks that were live when it was taken. "
-            "Call torch.cuda.memory._record_memory_history() before the run to get one."
-        )
-    return {"events": pickle.PickleBuffer(history.values), "notes": notes, "sites": history.sites}
+    return {
+        "events": pickle.PickleBuffer(history.values),
+        "notes": notes,
+        "places": history.places,
+        "has_history": bool(entries),
+    }
 
 
 def _choose_gpu(snapshot: Any, gpu: int | None) -> tuple[list[Record], list[Record], list[str]]:

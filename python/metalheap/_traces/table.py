@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -50,9 +50,10 @@ def find_header(source: Source, layouts: Sequence[Sequence[str]]) -> Header:
     if not any(line.strip() for line in lines):
         raise TraceError(source.path, "the file is empty", 1)
     expected = " or ".join(repr(",".join(layout)) for layout in layouts)
-    raise near_miss or TraceError(
-        source.path, f"expected a PyTorch memory snapshot, or CSV with the header {expected}", 1
+    cause = (
+        f"expected a PyTorch memory snapshot or profiler trace, or CSV with the header {expected}"
     )
+    raise near_miss or TraceError(source.path, cause, 1)
 
 
 def _names_in(line: str, separator: str) -> list[str]:
@@ -64,9 +65,13 @@ def _names_in(line: str, separator: str) -> list[str]:
 
 
 def read_rows(
-    source: Source, header: Header, columns: Mapping[str, CellKind], last_row: str | None = None
+    source: Source,
+    header: Header,
+    columns: Mapping[str, CellKind | None],
+    last_row: str | None = None,
+    index_text: Callable[[str], int] | None = None,
 ) -> Iterator[NDArray[np.int64]]:
-    """Yields rows of the line number and then `columns`.
+    """Yields rows of the line number and then `columns`, of which one with no kind is left unread.
 
     A last line with no line end may have lost digits. It is dropped where the compressed stream
     is cut short, or where a whole file would end with `last_row` and this one does not.
@@ -74,11 +79,13 @@ def read_rows(
     header_line = len(header.above) + 1
     names = list(columns)
     for name in names:
-        if header.names.count(name) > 1:
+        if columns[name] is not None and header.names.count(name) > 1:
             raise TraceError(source.path, f"two columns are named {name!r}", header_line)
 
     def read_unusual(line: int, column: int, cell: str) -> int:
         name = names[column]
+        if index_text and columns[name] == CellKind.TEXT:
+            return index_text(cell)
         try:
             return _op(cell) if columns[name] == CellKind.WORD else _number(cell, header.separator)
         except ValueError as error:
@@ -88,7 +95,10 @@ def read_rows(
     scanner = CsvScanner(
         separator=header.separator,
         width=len(header.names),
-        columns=[(positions.get(name, -1), kind) for name, kind in columns.items()],
+        columns=[
+            (-1, CellKind.NUMBER) if kind is None else (positions.get(name, -1), kind)
+            for name, kind in columns.items()
+        ],
         words=OP_NAMES,
         read_unusual=read_unusual,
         line=header_line + 1,

@@ -2,8 +2,10 @@
 
 import io
 import os
+import tempfile
 import zlib
 from pathlib import Path
+from typing import IO
 
 from metalheap._output import errors_naming, is_special, write_all
 
@@ -29,6 +31,11 @@ class TraceFile:
                     self._previous.replace(self._target)
                 raise
 
+    def make_scratch(self) -> IO[bytes]:
+        """A file with no name. It is on the trace's disk, as the usual folder may be in RAM."""
+        with errors_naming(self._path):
+            return tempfile.TemporaryFile(dir=self._target.parent if self._path.is_file() else None)
+
     def write(self, data: bytes) -> None:
         if self._gzip:
             data = self._gzip.compress(data) + self._gzip.flush(zlib.Z_SYNC_FLUSH)
@@ -46,7 +53,8 @@ class TraceFile:
     def abandon(self) -> None:
         """Puts the earlier file back, and keeps what was written beside it."""
         self._file.close()
-        if self._previous:
+        previous, self._previous = self._previous, None
+        if previous:
             if self._target.stat().st_size:
                 os.replace(self._target, f"{self._target}.partial")
-            self._previous.replace(self._target)
+            previous.replace(self._target)
