@@ -38,6 +38,12 @@ void attach(std::span<mh_allocator* const> heaps) {
               "CUDA tensor is made, or start the program with `metalheap run`");
   swap_in(heaps);
   adapter->is_detached = false;
+  auto* stock = adapter->stock;
+  if (stock->initialized() && stock->name() == "native" && stock->isHistoryEnabled() &&
+      !adapter->isHistoryEnabled()) {
+    TORCH_WARN("metalheap cannot take over the memory history that is being recorded. Call "
+               "torch.cuda.memory._record_memory_history() after metalheap.install().");
+  }
 }
 
 const char* failure_of(decltype(attach) action, std::span<mh_allocator* const> heaps) {

@@ -8,7 +8,6 @@
 
 #include "cuda_gpus.h"
 #include "cuda_sharing.h"
-#include "cuda_snapshot.h"
 
 namespace metalheap::cuda {
 
@@ -173,15 +172,21 @@ class Adapter final : public caching::CUDAAllocator {
   }
 
   caching::SnapshotInfo snapshot(MempoolId_t id, bool include_traces) override {
-    auto result = is_stock_in_use() ? stock->snapshot(id, include_traces) : caching::SnapshotInfo{};
+    const bool asks_stock = is_stock_in_use() || (history().is_on() && is_stock_native());
+    auto result = asks_stock ? stock->snapshot(id, include_traces) : caching::SnapshotInfo{};
     result.device_traces.resize(gpus.count());
     // torch reads one of these for each power of two, whatever the allocator.
     result.config_metadata.roundup_power2_divisions.resize(16);
-    // NCCL attaches a tracker and then registers each segment that it finds here. Our pages move,
-    // so it would go on to use stale ones. Memory that is not registered works in any collective.
-    if (gpus.observers.has_trackers()) return result;
     for (DeviceIndex device = 0; device < gpus.count(); ++device) {
-      add_segments(gpus.heap(device), device, to_pool(id), result.segments);
+      auto* entries = include_traces ? &result.device_traces[device] : nullptr;
+      auto segments = history().read(gpus.heap(device), device, entries);
+      // NCCL attaches a tracker and then registers each segment that it finds here. Our pages move,
+      // so it would go on to use stale ones. Memory that is not registered works in any collective.
+      if (gpus.observers.has_trackers()) continue;
+      for (SegmentInfo& segment : segments) {
+        if (to_pool(id) != 0 && segment.owner_private_pool_id != id) continue;
+        result.segments.push_back(std::move(segment));
+      }
     }
     return result;
   }
@@ -279,18 +284,55 @@ class Adapter final : public caching::CUDAAllocator {
     return ReceivedPages::open(handle, c10::cuda::current_device());
   }
 
-  // ---- What only the stock allocator does ----
+  // ---- The history. Stock keeps that of its own blocks, and the annotations. ----
 
-  bool isHistoryEnabled() override { return is_detached && stock->isHistoryEnabled(); }
+  bool isHistoryEnabled() override {
+    return is_detached ? stock->isHistoryEnabled() : history().is_on();
+  }
 
   void recordHistory(bool is_on, caching::CreateContextFn context, size_t most_entries,
                      caching::RecordContext when, bool clears,
                      const std::vector<std::string>& skipped) override {
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        !is_on || is_detached,
-        "metalheap does not support torch's memory history. Use metalheap.record() instead.");
-    if (is_detached) stock->recordHistory(is_on, context, most_entries, when, clears, skipped);
+    if (is_detached || is_stock_native()) {
+      stock->recordHistory(is_on, context, most_entries, when, clears, skipped);
+    }
+    history().configure(is_on, context, most_entries, when, clears, skipped);
+    if (!is_on) return;
+    for (DeviceIndex device = 0; device < gpus.count(); ++device) {
+      history().start_from(gpus.heap(device), device);
+    }
+    gpus.observers.begin_history();
   }
+
+  void recordAnnotation(const std::vector<std::pair<std::string, std::string>>& notes) override {
+    stock->recordAnnotation(notes);
+  }
+
+  void pushCompileContext(std::string& name) override {
+    stock->pushCompileContext(name);
+    History::compile_contexts.push_back(name);
+  }
+
+  void popCompileContext() override {
+    stock->popCompileContext();
+    if (!History::compile_contexts.empty()) History::compile_contexts.pop_back();
+  }
+
+  void setUserMetadata(const std::string& text) override {
+    stock->setUserMetadata(text);
+    History::user_metadata = text;
+  }
+
+  std::string getUserMetadata() override { return History::user_metadata; }
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
+  History::Context getContextForPointer(const void* address) override {
+    const History::Context context = history().context_of(address);
+    return context || !is_stock_in_use() ? context : stock->getContextForPointer(address);
+  }
+#endif
+
+  // ---- What only the stock allocator does ----
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
   void attachOomRejectionObserver(caching::OomRejectionObserver observer) override {
@@ -307,6 +349,11 @@ class Adapter final : public caching::CUDAAllocator {
   static c10::DataPtr own(void* address, DeviceIndex device) {
     return {address, address, free_block, {c10::kCUDA, device}};
   }
+
+  History& history() { return gpus.observers.history; }
+
+  // The other, cudaMallocAsync, refuses to keep a history.
+  bool is_stock_native() const { return stock->name() == "native"; }
 
   bool is_stock_in_use() const { return is_detached || has_foreign_pools_; }
 

@@ -93,6 +93,7 @@ class Gpus {
     if (held == 0) return false;
     if (read(mh_get_stats, heap(device)).in_flight > 0) mh_flush(heap(device));
     mh_empty_cache(heap(device));
+    observers.history.purged(heap(device), device);
     return peek(device).held < held;
   }
 

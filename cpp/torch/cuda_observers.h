@@ -1,11 +1,12 @@
-// Those who follow torch's allocator: the profiler, the stream sanitizer, trace trackers and
-// out-of-memory observers.
+// Those who follow torch's allocator: the profiler, the stream sanitizer, trace trackers, the
+// memory history and out-of-memory observers.
 #pragma once
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/ApproximateClock.h>
 
 #include "cuda_blocks.h"
+#include "cuda_history.h"
 #include "cuda_pools.h"
 
 namespace metalheap::cuda {
@@ -20,23 +21,24 @@ class Observers {
   void add(caching::AllocatorTraceTracker tracker) {
     std::lock_guard lock(trackers_mutex_);
     trackers_.push_back(std::move(tracker));
-    has_trackers_ = true;
+    has_trackers_ = is_followed_ = true;
   }
+
+  // Until then, the history costs the hot path nothing.
+  void begin_history() { is_followed_ = true; }
 
   bool has_trackers() const { return has_trackers_.load(std::memory_order_relaxed); }
 
   void allocated(const Block& block, mh_allocator* heap) {
-    if (has_trackers()) [[unlikely]]
-      track(Action::ALLOC, block);
+    if (is_followed_.load(std::memory_order_relaxed)) [[unlikely]]
+      follow_allocation(block, heap);
     profile(block, heap, true);
   }
 
   // Comes first, so that a tracker never sees the address reused before it is freed.
   void will_free(const Block& block) {
-    if (!has_trackers()) [[likely]]
-      return;
-    track(Action::FREE_REQUESTED, block);
-    track(Action::FREE_COMPLETED, block);
+    if (is_followed_.load(std::memory_order_relaxed)) [[unlikely]]
+      follow_free(block);
   }
 
   void freed(const Block& block, mh_allocator* heap) { profile(block, heap, false); }
@@ -44,6 +46,7 @@ class Observers {
   void ran_out(Block wanted, const mh_stats& now, size_t room) {
     wanted.address = reinterpret_cast<void*>(room);  // Where trackers expect the free bytes.
     track(Action::OOM, wanted);
+    history.ran_out(wanted);
     c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(wanted.requested), now.live, now.held,
                                      {c10::kCUDA, wanted.device});
     std::unique_lock lock(failures_mutex_);
@@ -54,11 +57,25 @@ class Observers {
     }
   }
 
+  History history;
+
  private:
   using Action = caching::TraceEntry::Action;
 
+  [[gnu::noinline]] void follow_allocation(const Block& block, mh_allocator* heap) {
+    track(Action::ALLOC, block);
+    history.allocated(block, heap);
+  }
+
+  [[gnu::noinline]] void follow_free(const Block& block) {
+    track(Action::FREE_REQUESTED, block);
+    track(Action::FREE_COMPLETED, block);
+    history.will_free(block);
+  }
+
   // torch promises trackers one call at a time, and forbids them Python's lock.
-  [[gnu::noinline]] void track(Action action, const Block& block) {
+  void track(Action action, const Block& block) {
+    if (!has_trackers()) return;
     const caching::TraceEntry entry(action, block.device, reinterpret_cast<size_t>(block.address),
                                     block.requested, reinterpret_cast<cudaStream_t>(block.stream),
                                     to_id(block.pool), c10::getApproximateTime());
@@ -82,7 +99,7 @@ class Observers {
 
   ForkSafeMutex trackers_mutex_, failures_mutex_;
   std::vector<caching::AllocatorTraceTracker> trackers_;
-  std::atomic<bool> has_trackers_ = false;
+  std::atomic<bool> has_trackers_ = false, is_followed_ = false;
   std::vector<caching::OutOfMemoryObserver> of_failures_;
 };
 

@@ -10,13 +10,12 @@ namespace metalheap::cuda {
 
 using c10::CachingDeviceAllocator::SegmentInfo;
 
-// Adds a segment for each unbroken run of pages in `pool`, or in any pool if that is 0.
-inline void add_segments(mh_allocator* heap, c10::DeviceIndex device, mh_pool pool,
-                         std::vector<SegmentInfo>& segments) {
+// One for each unbroken run of pages.
+inline std::vector<SegmentInfo> segments_of(mh_allocator* heap, c10::DeviceIndex device) {
+  std::vector<SegmentInfo> segments;
   const std::vector<mh_range> ranges = held_ranges(heap);
   const mh_range* previous = nullptr;
   for (const mh_range& range : ranges) {
-    if (pool != 0 && range.pool != pool) continue;
     if (!previous || previous->heap != range.heap ||
         previous->offset + previous->size != range.offset) {
       SegmentInfo& segment = segments.emplace_back();
@@ -40,6 +39,7 @@ inline void add_segments(mh_allocator* heap, c10::DeviceIndex device, mh_pool po
     segment.active_size += range.size;
     segment.requested_size += range.requested;
   }
+  return segments;
 }
 
 }  // namespace metalheap::cuda
