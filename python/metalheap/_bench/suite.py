@@ -6,8 +6,9 @@ import dataclasses
 import importlib.util
 import math
 import os
+import signal
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -127,6 +128,17 @@ def prepare(args: argparse.Namespace, device: str, run: str) -> tuple[list[Peer]
     return peers, results.Results(setup, [peer.name for peer in peers], missing)
 
 
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """So that the workers end too, and the tables are shown."""
+    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+@_unwinding_on_sigterm()
 def collect(
     findings: runner.Findings, measured: results.Results, output: Path | None, plot: Path | None
 ) -> int:
