@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,6 +27,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 # Or torch's idle threads spin on the core that the other worker needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A shell starts a background job with Ctrl-C ignored, and programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

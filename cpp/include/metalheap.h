@@ -365,6 +365,11 @@ typedef struct mh_event {
   uint32_t owner; /* Of a block, or of a failed request. 0 is unknown. */
 } mh_event;
 
+/* Visits the latest allocations and frees since owners were turned on, from the oldest. It needs no
+ * recording. Each has a size and an owner, and times count from no fixed moment. */
+mh_status mh_walk_recent_events(mh_allocator* allocator,
+                                void (*visit)(void* context, const mh_event* event), void* context);
+
 /* The first events are an MH_EVENT_ALLOC for each block that is already live. One recording runs
  * at a time, and a forked child does not inherit it. */
 mh_status mh_start_recording(mh_allocator* allocator);

@@ -81,15 +81,20 @@ std::string largest_lines(const std::vector<Holder>& holders, bool is_growth) {
 }  // namespace
 
 std::vector<Holder> holders_of(mh_allocator* heap) {
+  return holders_of(heap, [](mh_owner owner) { return OwnerTable::shared().describe(owner); });
+}
+
+std::vector<Holder> holders_of(mh_allocator* heap, const Describe& describe) {
   struct Walk {
-    std::vector<Holder> holders;
+    const Describe& describe;
+    std::vector<Holder> holders = {};
     bool has_failed = false;
-  } walk;
+  } walk{describe};
   // No exception may pass through the core.
   const auto keep = [](void* context, const mh_holder* holder) {
     Walk& walk = *static_cast<Walk*>(context);
     try {
-      walk.holders.push_back({*holder, OwnerTable::shared().describe(holder->owner)});
+      walk.holders.push_back({*holder, walk.describe(holder->owner)});
     } catch (const std::bad_alloc&) {
       walk.has_failed = true;
     }

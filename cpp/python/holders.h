@@ -1,6 +1,7 @@
 // An allocator's holders, with what each number means and whether it keeps growing.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,10 @@ struct Holder {
 };
 
 std::vector<Holder> holders_of(mh_allocator* heap);
+
+// For numbers that are not this process's own, such as a trace's.
+using Describe = std::function<Description(mh_owner)>;
+std::vector<Holder> holders_of(mh_allocator* heap, const Describe& describe);
 
 // Whether an operator makes a larger tensor that holds its inputs.
 bool joins(std::string_view operator_name);

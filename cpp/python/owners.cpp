@@ -108,6 +108,44 @@ py::list holders(NativeAllocator& allocator) {
   return rows;
 }
 
+// A place, an operator and a role.
+using NamedOwner = std::tuple<py::str, py::str, py::str>;
+
+// The number, blocks and bytes of each owner that keeps growing. The first of `owners` is number 1.
+py::list growth(NativeAllocator& allocator, const std::vector<NamedOwner>& owners) {
+  const auto describe = [&](mh_owner number) {
+    Description owner;
+    if (number == 0 || number > owners.size()) return owner;
+    const auto& [place, operator_name, role] = owners[number - 1];
+    owner.stack.push_back({to_utf8(place.ptr()), 0, ""});
+    owner.operator_name = to_utf8(operator_name.ptr());
+    const auto name = std::ranges::find(kRoleNames, to_utf8(role.ptr()));
+    if (name != kRoleNames.end()) owner.role = static_cast<Role>(name - kRoleNames.begin());
+    owner.is_in_optimiser = owner.role == Role::kOptimiserState;
+    return owner;
+  };
+  py::list rows;
+  for (const auto& [it, owner] : holders_of(allocator.get(), describe)) {
+    if (it.owner != 0 && (it.trend.bytes || it.recent_trend.bytes) && it.now.blocks) {
+      rows.append(py::make_tuple(it.owner, it.now.blocks, it.now.bytes));
+    }
+  }
+  return rows;
+}
+
+// Whether it is a free, and its address, size, owner and nanoseconds.
+using RecentEvent = std::tuple<bool, uint64_t, uint64_t, mh_owner, uint64_t>;
+
+std::vector<RecentEvent> recent_events(NativeAllocator& allocator) {
+  std::vector<RecentEvent> events;
+  const auto keep = [](void* kept, const mh_event* it) {
+    static_cast<std::vector<RecentEvent>*>(kept)->emplace_back(
+        it->kind == MH_EVENT_FREE, it->address, it->bytes, it->owner, it->nanoseconds);
+  };
+  check(mh_walk_recent_events(allocator.get(), keep, &events));
+  return events;
+}
+
 using LiveBlock = std::tuple<uintptr_t, uint64_t, mh_owner>;
 
 std::vector<LiveBlock> live_blocks(NativeAllocator& allocator) {
@@ -141,6 +179,8 @@ void bind(py::module_& module) {
       .def("assign_block", assign, "block"_a, "role"_a, "module"_a, "unless_joined"_a = false)
       .def("describe_owner", describe)
       .def("holders", holders)
+      .def("growth", growth)
+      .def("recent_events", recent_events)
       .def("live_blocks", live_blocks)
       .def("mark", [](NativeAllocator& allocator, uint32_t number) {
         check(mh_mark(allocator.get(), number));

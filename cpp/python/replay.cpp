@@ -45,6 +45,14 @@ class Replayer {
       check(mh_virtual_use_command_buffers(allocator_->get(), kOperationsPerCommandBuffer));
   }
 
+  ~Replayer() { mh_set_owner_callbacks(allocator_->get(), nullptr, nullptr, nullptr); }
+
+  // From now on the allocator hears each request's owner, and each mark.
+  void count_owners() {
+    const auto owner = [](void* self) { return static_cast<Replayer*>(self)->owner_; };
+    check(mh_set_owner_callbacks(allocator_->get(), owner, nullptr, this));
+  }
+
   void play(const Integers& events) {
     for (const Event& event : as_events(events)) play_one(event);
     if (checks_) check(mh_validate(allocator_->get()));
@@ -88,6 +96,7 @@ class Replayer {
     line_ = event.line;
     if (event.op == MH_EVENT_ALLOC) allocate(event);
     if (event.op == MH_EVENT_FREE) free(event.id);
+    if (event.op == MH_EVENT_MARK) check(mh_mark(allocator_->get(), 0));
     if (checks_ && ++unvalidated_ * kBlocksValidatedPerEvent >= live_.size()) {
       check(mh_validate(allocator_->get()));
       unvalidated_ = 0;
@@ -96,6 +105,7 @@ class Replayer {
 
   void allocate(const Event& event) {
     if (live_.contains(event.id)) fail_at(line_, name_of(event.id) + " is already live");
+    owner_ = static_cast<mh_owner>(event.owner);
     Block block{nullptr, static_cast<size_t>(event.bytes),
                 static_cast<mh_stream>(std::max<int64_t>(event.stream, 0))};
     check(mh_allocate(allocator_->get(), block.size, block.stream, 0, &block.address));
@@ -134,6 +144,7 @@ class Replayer {
   std::unordered_map<int64_t, Block> live_;
   std::map<uintptr_t, uintptr_t> ends_;
   int64_t line_ = 0;
+  mh_owner owner_ = 0;
   uint64_t requests_ = 0;
   size_t unvalidated_ = 0;
 };
@@ -144,6 +155,7 @@ void bind_replayer(py::module_& module) {
   py::class_<Replayer>(module, "Replayer")
       .def(py::init<std::shared_ptr<NativeAllocator>, size_t, bool, bool>(), py::arg("allocator"),
            py::arg("lag"), py::arg("checks"), py::arg("is_metal"))
+      .def("count_owners", &Replayer::count_owners)
       .def("play", &Replayer::play)
       .def("sample", &Replayer::sample)
       .def_property_readonly("requests", &Replayer::requests);

@@ -41,8 +41,9 @@ void attach(std::span<mh_allocator* const> heaps) {
   auto* stock = adapter->stock;
   if (stock->initialized() && stock->name() == "native" && stock->isHistoryEnabled() &&
       !adapter->isHistoryEnabled()) {
-    TORCH_WARN("metalheap cannot take over the memory history that is being recorded. Call "
-               "torch.cuda.memory._record_memory_history() after metalheap.install().");
+    TORCH_WARN(
+        "metalheap cannot take over the memory history that is being recorded. Call "
+        "torch.cuda.memory._record_memory_history() after metalheap.install().");
   }
 }
 

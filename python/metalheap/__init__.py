@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from metalheap._errors import BufferTooLargeError, InstallError, OutOfMemoryError
     from metalheap._explain.explanation import explain
     from metalheap._explain.marks import mark
+    from metalheap._explain.snapshot import dump_snapshot
     from metalheap._install import (
         empty_cache,
         install,
@@ -36,6 +37,7 @@ __all__ = [
     "InstallError",
     "OutOfMemoryError",
     "Stats",
+    "dump_snapshot",
     "empty_cache",
     "explain",
     "install",
@@ -57,6 +59,7 @@ _HOMES = {
     "InstallError": "_errors",
     "OutOfMemoryError": "_errors",
     "Stats": "_stats",
+    "dump_snapshot": "_explain.snapshot",
     "empty_cache": "_install",
     "explain": "_explain.explanation",
     "install": "_install",

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from metalheap._device_names import core_name
 from metalheap._errors import InstallError
 from metalheap._explain import watching
 from metalheap._settings import Folder, Settings, Size, is_switched_on, parse_flag
@@ -179,6 +180,12 @@ def allocator_for(device: Device | None = None) -> NativeAllocator:
 def installed_allocators() -> dict[str, list[NativeAllocator]]:
     """Return the allocators of each device type that is or was installed."""
     return {kind: each.allocators for kind, each in list(_installations.items())}
+
+
+def device_of(allocator: NativeAllocator) -> str:
+    """Return the core's name for the device that an installed allocator serves."""
+    (kind,) = (kind for kind, each in installed_allocators().items() if allocator in each)
+    return core_name(kind)
 
 
 def _attach(kind: str, given: dict[str, object]) -> None:

@@ -39,4 +39,5 @@ def test_a_prebuilt_adapter_needs_no_compiler(tmp_path, monkeypatch):
     assert adapter.is_file()
     assert adapter.is_relative_to(tmp_path)
     monkeypatch.setenv("PATH", "")
-    subprocess.check_call([sys.executable, "-c", "import metalheap; metalheap.install('cpu')"])
+    program = "import metalheap; metalheap.install('cpu', explain=True)"
+    subprocess.check_call([sys.executable, "-c", program])

@@ -139,11 +139,33 @@ void checkpoint() {
   capture([&] { EXPECT(tensor(8 * MiB).get() != stale); });
 }
 
-void refusals() {
+void history() {
+  using Action = caching::TraceEntry::Action;
+  const auto actions = [] {
+    std::vector<Action> found;
+    const auto snapshot = caching::snapshot();
+    for (const auto& entry : snapshot.device_traces.at(0)) found.push_back(entry.action_);
+    return found;
+  };
+  const auto gather = [] { return std::make_shared<c10::GatheredContext>(); };
   attach();
-  EXPECT(fails_with<c10::NotImplementedError>("metalheap.record()", [] {
-    caching::recordHistory(true, nullptr, 1, caching::RecordContext::NEVER, false, {});
-  }));
+  caching::recordHistory(true, +gather, 100, caching::RecordContext::ALL, false, {});
+  auto kept = tensor(8 * MiB);
+  const auto snapshot = caching::snapshot();
+  const auto& made = snapshot.device_traces.at(0).back();
+  EXPECT(made.addr_ == address(kept) && made.size_ == 8 * MiB && made.context_);
+  EXPECT(snapshot.segments.at(0).blocks.at(0).context_when_allocated == made.context_);
+  kept.clear();
+  caching::emptyCache();
+  EXPECT(actions() == std::vector({Action::SEGMENT_MAP, Action::ALLOC, Action::FREE_REQUESTED,
+                                   Action::FREE_COMPLETED, Action::SEGMENT_UNMAP}));
+
+  caching::recordHistory(true, +gather, 2, caching::RecordContext::ALL, true, {"free_completed"});
+  tensor(MiB);
+  EXPECT(actions() == std::vector({Action::ALLOC, Action::FREE_REQUESTED}));
+  caching::recordHistory(false, nullptr, 1, caching::RecordContext::NEVER, false, {});
+  tensor(MiB);
+  EXPECT(!caching::isHistoryEnabled() && actions().empty());
 }
 
 void too_late() {
@@ -251,7 +273,7 @@ int main(int count, char** arguments) {
                                                 CASE(two_gpus),
                                                 CASE(graph_pool),
                                                 CASE(checkpoint),
-                                                CASE(refusals),
+                                                CASE(history),
                                                 CASE(too_late),
                                                 CASE(detach),
                                                 CASE(threads),

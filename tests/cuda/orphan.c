@@ -22,6 +22,7 @@ static void show(const char* function, mh_status status) {
 
 static void visit(void* context, const mh_range* range) { *(uint64_t*)context += range->size; }
 static void visit_holder(void* context, const mh_holder* holder) { (void)context, (void)holder; }
+static void visit_event(void* context, const mh_event* event) { (void)context, (void)event; }
 static void visit_block(void* context, void* address, uint64_t size, mh_owner owner) {
   (void)context, (void)address, (void)size, (void)owner;
 }
@@ -76,6 +77,7 @@ int main(void) {
   SHOW(mh_mark, heap, 1);
   SHOW(mh_walk_holders, heap, visit_holder, NULL);
   SHOW(mh_walk_blocks, heap, visit_block, NULL);
+  SHOW(mh_walk_recent_events, heap, visit_event, NULL);
   SHOW(mh_free, heap, live);
   SHOW(mh_free_later, heap, late);
   SHOW(mh_complete, heap, late);

@@ -243,9 +243,16 @@ def test_the_profiler_sees_memory():
     assert max(event.device_memory_usage for event in profile.events()) == 8 * MIB
 
 
-def test_what_cannot_work_is_named():
-    with pytest.raises(RuntimeError, match=re.escape("metalheap.record()")):
-        torch.cuda.memory._record_memory_history()
+def test_torch_records_a_history_with_stacks():
+    torch.cuda.memory._record_memory_history(stacks="python")
+    try:
+        block = torch.empty(3 * MIB, dtype=torch.uint8, device="cuda")
+        entries = torch.cuda.memory._snapshot()["device_traces"][block.device.index]
+    finally:
+        torch.cuda.memory._record_memory_history(None)
+    (made,) = (entry for entry in entries if entry["action"] == "alloc")
+    assert (made["addr"], made["size"]) == (block.data_ptr(), 3 * MIB)
+    assert made["frames"][0]["name"] == "test_torch_records_a_history_with_stacks"
 
 
 def test_a_buffer_goes_to_torch():

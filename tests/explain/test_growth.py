@@ -1,13 +1,12 @@
 """What keeps growing is found, and nothing else is."""
 
 import contextlib
-import inspect
-from pathlib import Path
 
 import pytest
 
 import metalheap
 from explain import leaking, sound
+from explain.places import blamed_line
 
 STEPS = 40
 
@@ -18,12 +17,6 @@ def end_step(request):
     metalheap.install("cpu", explain=True, numpy=True)
     yield lambda: metalheap.mark("step") if request.param == "with marks" else None
     metalheap.uninstall()
-
-
-def blamed_line(program):
-    lines, first = inspect.getsourcelines(program)
-    (offset,) = (index for index, line in enumerate(lines) if line.endswith("# Leaks.\n"))
-    return f"{Path(leaking.__file__).name}:{first + offset}"
 
 
 def verdicts(program, end_step):

@@ -66,7 +66,7 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [STORED / name for name in FILES], ids=lambda path: path.name)
 def test_a_released_recording_opens_whole(path):
     device, rows, peak_live = FILES[path.name]
     trace = open_trace(path)

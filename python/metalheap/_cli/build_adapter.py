@@ -3,6 +3,8 @@
 import argparse
 import importlib
 
+from metalheap._torch import observer
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -16,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     for device in args.device or _devices_of_torch():
         print(importlib.import_module(f"metalheap._torch.{device}").build())
+    observer.build()
     return 0
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from metalheap._report import growth
 from metalheap._report.heap_map import HeapMap, map_heaps
 from metalheap._report.holders import Share, added_up, bytes_over_time, name_of, shares_of
 from metalheap._report.timeline import Timeline
@@ -53,9 +54,12 @@ class Analysis:
 
 def analyse(trace: Trace, setup: Setup) -> Analysis:
     handovers = Handovers()
-    analysis, _ = _run_policies(trace, setup, handovers)
+    analysis, last_request = _run_policies(trace, setup, handovers)
     _look_at_peak(analysis, handovers)
-    if trace.has_history and trace.owners:
+    if trace.has_history and not trace.owners:
+        analysis.growing_sizes = growth.growing_sizes(trace, last_request)
+    elif trace.has_history:
+        analysis.growing_owners = growth.growing_owners(trace, handovers, last_request)
         growing = list(added_up(analysis.growing_owners, name_of))[: MOST_LINES_DRAWN // 2]
         names = list(dict.fromkeys([*growing, *added_up(analysis.owners, name_of)]))
         moments = analysis.timeline.points["event"]

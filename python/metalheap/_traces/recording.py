@@ -8,14 +8,25 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from metalheap import _install, _native
-from metalheap._device_names import core_name
+from metalheap import _install, _native, _outside
+from metalheap._explain import marks, owners, watching
 from metalheap._output import errors_naming
 from metalheap._torch import Device
-from metalheap._traces.schema import COLUMNS, FORMAT_VERSION, LIMIT_NAMES, MISSING, OP_NAMES, Op
+from metalheap._traces.names import to_cell
+from metalheap._traces.schema import (
+    COLUMNS,
+    FORMAT_VERSION,
+    LIMIT_NAMES,
+    MISSING,
+    OP_NAMES,
+    OWNER_FIELDS,
+    Op,
+)
 from metalheap._traces.trace_file import TraceFile
 
 _SECONDS_BETWEEN_WRITES = 0.25
+# Measuring the rest of the process reads page tables, so it gets only this share of the time.
+_SHARE_FOR_OUTSIDE = 0.01
 
 
 @contextlib.contextmanager
@@ -35,6 +46,8 @@ def record(path: str | os.PathLike[str], device: "Device | None" = None) -> Iter
 class Recording:
     def __init__(self, allocator: _native.NativeAllocator, path: Path) -> None:
         self.path = path
+        self._allocator = allocator
+        self._next_outside = 0.0
         self._recorder = _native.Recorder(allocator, OP_NAMES, LIMIT_NAMES)
         self._process = os.getpid()
         # Not the thread's `join`: once interrupted, that takes the thread to have ended.
@@ -43,12 +56,13 @@ class Recording:
 
         with contextlib.ExitStack() as undo:
             undo.callback(self._recorder.stop)
+            watching.assign_roles()
             self._recorder.start()
             self._started = time.monotonic_ns()
             self._file = TraceFile(path.expanduser())
             undo.callback(self._file.abandon)
             self._file.write(
-                f"# metalheap trace version={FORMAT_VERSION} device={_device_of(allocator)}\n"
+                f"# metalheap trace version={FORMAT_VERSION} device={_install.device_of(allocator)}\n"
                 f"{','.join(COLUMNS)}\n".encode()
             )
             self._scratch = self._file.make_scratch()
@@ -61,6 +75,7 @@ class Recording:
         if os.getpid() != self._process or self._closing.is_set():
             return
         try:
+            watching.assign_roles()
             self._wait_for_writer()
         except KeyboardInterrupt:
             # Little is left to write. Only a second interrupt gives that up.
@@ -91,12 +106,16 @@ class Recording:
         has_more = True
         while not self._closing.wait(0 if has_more else _SECONDS_BETWEEN_WRITES):
             has_more = self._write_some()
+            if not has_more and time.monotonic() >= self._next_outside:
+                self._add_outside(self._now())
         self._recorder.stop()
         ended = self._now()
         while self._write_some():
             pass
+        self._add_outside(ended)
         self._recorder.add_rows([(Op.END, MISSING, ended, MISSING, "")])
-        self._write_some()
+        while self._write_some():
+            pass
         self._file.finish()
 
     def _write_some(self) -> bool:
@@ -104,16 +123,30 @@ class Recording:
         text, has_more = self._recorder.read()
         if text:
             self._file.write(text)
-        return has_more
+        names = list(_names(*self._recorder.take_unnamed()))
+        self._recorder.add_rows(names)
+        return has_more or bool(names)
+
+    def _add_outside(self, microseconds: int) -> None:
+        start, used = time.monotonic(), time.thread_time()
+        kinds = _outside.by_kind(self._allocator).items()
+        self._recorder.add_rows(
+            [(Op.OUTSIDE, size, microseconds, MISSING, kind) for kind, size in kinds if size]
+        )
+        self._next_outside = start + (time.thread_time() - used) / _SHARE_FOR_OUTSIDE
 
     def _now(self) -> int:
         return (time.monotonic_ns() - self._started) // 1000
 
 
-def _device_of(allocator: _native.NativeAllocator) -> str:
-    (kind,) = (
-        kind
-        for kind, allocators in _install.installed_allocators().items()
-        if allocator in allocators
-    )
-    return core_name(kind)
+def _names(
+    owner_numbers: list[int], mark_numbers: list[int]
+) -> Iterator[tuple[int, int, int, int, str]]:
+    for number in owner_numbers:
+        owner = owners.describe(number)
+        for op, field in OWNER_FIELDS.items():
+            if name := getattr(owner, field):
+                yield op, MISSING, 0, number, to_cell(name)
+    for number in mark_numbers:
+        if name := marks.name_of(number):
+            yield Op.LABEL, number, 0, MISSING, to_cell(name)

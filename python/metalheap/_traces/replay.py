@@ -73,6 +73,10 @@ class Replay:
             self.allocator, setup.lag, setup.check, is_metal=setup.like == "metal"
         )
 
+    def count_owners(self) -> None:
+        """Has the allocator keep an account for each number in the events' owner column."""
+        self._replayer.count_owners()
+
     def play(self, events: Events) -> None:
         with self._trace_errors():
             self._replayer.play(events.view(np.int64))

@@ -14,8 +14,8 @@ from metalheap._traces.source import Source
 
 _NO_HISTORY = (
     "The snapshot has no history, only the blocks that were live when it was taken, so it shows no "
-    "peak. To get one, call torch.cuda.memory._record_memory_history() before the run, or use "
-    "`metalheap run --record`."
+    "peak. To get one, call torch.cuda.memory._record_memory_history() or metalheap.install(explain=True) "
+    "before the run, or use `metalheap run --record`."
 )
 
 
@@ -31,8 +31,8 @@ def open_snapshot(source: Source, gpu: int | None) -> Trace:
         lambda: in_batches(events),
         answer["notes"],
         unit="entry",
-        device="cuda",
-        recorded_by="torch",
+        device=answer["our_device"] or "cuda",
+        recorded_by=None if answer["our_device"] else "torch",
         has_history=answer["has_history"],
         owners={number: Owner(place) for place, number in answer["places"].items()},
     )

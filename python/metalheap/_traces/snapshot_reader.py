@@ -76,11 +76,13 @@ def _follow(snapshot: Any, gpu: int | None) -> Record:
         fault = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         cause = f"this is not laid out as a PyTorch memory snapshot ({fault})"
         raise _Refusal(cause, history.entry or None) from None
+    device = snapshot.get("metalheap_device") if isinstance(snapshot, dict) else None
     return {
         "events": pickle.PickleBuffer(history.values),
         "notes": notes,
         "places": history.places,
         "has_history": bool(entries),
+        "our_device": device if device in ("host", "cuda", "metal") else None,
     }
 
 

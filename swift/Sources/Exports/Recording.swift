@@ -53,10 +53,34 @@ public func mh_read_events(
     guard let events, let count else { throw null("events or count") }
     count.pointee = 0
     count.pointee = try heap.readEvents(upTo: capacity < 0 ? .max : capacity) { index, event in
-      events[index] = mh_event(
-        nanoseconds: UInt64(event.nanoseconds), address: UInt64(event.address),
-        bytes: UInt64(event.bytes), stream: event.stream, kind: event.kind.rawValue,
-        owner: event.owner)
+      events[index] = mh_event(event)
     }
+  }
+}
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_walk_recent_events")
+#endif
+public func mh_walk_recent_events(
+  _ allocator: OpaquePointer!,
+  _ visit: (@convention(c) (UnsafeMutableRawPointer?, UnsafePointer<mh_event>?) -> Void)!,
+  _ context: UnsafeMutableRawPointer!
+) -> mh_status {
+  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in
+    guard let visit else { throw null("visit") }
+    for event in heap.recentEvents() {
+      withUnsafePointer(to: mh_event(event)) { visit(context, $0) }
+    }
+  }
+}
+
+extension mh_event {
+  fileprivate init(_ event: Event) {
+    self.init(
+      nanoseconds: UInt64(event.nanoseconds), address: UInt64(event.address),
+      bytes: UInt64(event.bytes), stream: event.stream, kind: event.kind.rawValue,
+      owner: event.owner)
   }
 }

@@ -49,6 +49,9 @@ extension Allocator {
 
   public func holders() -> [Holder] { lock.holding { owners.holders() } }
 
+  /// The latest allocations and frees since owners were turned on, from the oldest.
+  public func recentEvents() -> [Event] { lock.holding { owners.recentEvents } }
+
   /// Small ones too, in no order.
   public func liveBlocks() -> [(address: Address, bytes: Int, owner: Owner)] {
     lock.holding {

@@ -42,6 +42,7 @@ struct Owners: ~Copyable {
   private var (clock, step, nextReview) = (0, 0, 0)
   private var (peakBytes, highestPeakBytes) = (0, 0)
   private var moments = Moments()
+  private var recent = RecentEvents()
   private(set) var liveBytes = 0
 
   deinit {
@@ -50,6 +51,8 @@ struct Owners: ~Copyable {
     free(accounts.baseAddress)
   }
 
+  var recentEvents: [Event] { recent.oldestFirst }
+
   subscript(address: Address) -> Owner? { byAddress[address]?.owner }
 
   @inline(never)
@@ -57,6 +60,7 @@ struct Owners: ~Copyable {
     if clock >= nextReview { keepRecentTrends() }
     clock += 1
     adopt(address, bytes: bytes, owner: owner)
+    recent.add(.alloc, address, bytes: bytes, owner: owner)
   }
 
   /// Counts a block that was live before, and so says nothing of growth.
@@ -77,6 +81,7 @@ struct Owners: ~Copyable {
     guard let entry = byAddress[address] else { return }
     accounts[Int(entry.owner)].free(entry.bytes, life: clock - entry.birth, moments)
     liveBytes -= entry.bytes
+    recent.add(.free, address, bytes: entry.bytes, owner: entry.owner)
     byAddress.remove(entry)
     newestFirst.remove(entry)
     entries.recycle(entry)
