@@ -370,8 +370,8 @@ typedef struct mh_event {
 mh_status mh_walk_recent_events(mh_allocator* allocator,
                                 void (*visit)(void* context, const mh_event* event), void* context);
 
-/* The first events are an MH_EVENT_ALLOC for each block that is already live. One recording runs
- * at a time, and a forked child does not inherit it. */
+/* The first events are an MH_EVENT_ALLOC for each block that is already live, at time 0. One
+ * recording runs at a time, and a forked child does not inherit it. */
 mh_status mh_start_recording(mh_allocator* allocator);
 
 typedef struct mh_recording {

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -157,16 +158,18 @@ def test_the_command_measures_saves_plots_and_names_a_missing_peer(tmp_path, mon
     assert (tmp_path / "metalheap-bench.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_run_that_is_cut_off_keeps_what_it_measured(tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_run_that_is_cut_off_keeps_what_it_measured(tmp_path, monkeypatch, number):
     output, on_disk = tmp_path / "out.json", []
 
     def run_all(*arguments):
         yield [results.Measurement("a", "stock", 1.0)]
         on_disk.append(results.load(output))
-        raise KeyboardInterrupt
+        signal.raise_signal(number)
 
     monkeypatch.setattr(runner, "run_all", run_all)
-    assert main(["bench", "--output", str(output)]) == 130
+    with pytest.raises(SystemExit, match=str(128 + number)):
+        sys.exit(main(["bench", "--output", str(output)]))
     for saved in (*on_disk, results.load(output)):
         assert [m.peer for m in saved.measurements] == ["stock"]
         assert saved.setup["Run"].endswith("interrupted")

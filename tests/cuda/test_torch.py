@@ -1,7 +1,6 @@
 """torch on a real GPU, with metalheap in place of its allocator."""
 
 import gc
-import re
 import time
 
 import pytest

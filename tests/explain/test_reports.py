@@ -49,6 +49,17 @@ def test_without_owners_the_size_that_piles_up_is_named(analysed):
     assert answer(analysis)[0].startswith("Blocks of 32.00 KiB keep piling up: 1.25 MiB in 40")
 
 
+def test_a_leak_is_found_in_a_recording_that_begins_long_after_it(explaining, tmp_path):
+    steps = leaking.forward_hook()
+    for _ in range(100):
+        next(steps)
+    with metalheap.record(tmp_path / "run.csv"):
+        for _ in range(10):
+            next(steps)
+    analysis = analyse(open_trace(tmp_path / "run.csv"), Setup())
+    assert answer(analysis)[0].startswith(f"What {blamed_line(leaking.forward_hook)} makes keeps")
+
+
 def test_a_trace_is_whole_after_running_out_of_memory(explaining, tmp_path):
     name = '=1+1,"<b>'
     layer, layer_line = torch.nn.Linear(1024, 1024, bias=False), here()

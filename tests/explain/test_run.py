@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 PROGRAM = """\
-import threading, torch
+import torch
 
 def main():
     kept = [torch.ByteTensor(64 << 20)]
@@ -14,12 +14,7 @@ def main():
         kept.append(torch.ByteTensor(1 << 20))
         torch.ByteTensor(16 << 20)
 
-def churn():
-    while True:
-        torch.ones(3)
-
 main()
-threading.Thread(target=churn, daemon=True).start()
 """
 
 

@@ -69,14 +69,14 @@ def test_a_random_history_can_be_undone_on_each_device(like):
     allocator, chance, blocks = metalheap.Allocator("virtual", like=like), random.Random(0), []
     blocks.append(allocator.allocate(3 * MIB))
     callback = watching._prepare().metalheap_owners_callback()
-    _native.watch_owners(allocator._native, callback)
+    _native.watch_owners(allocator._allocator, callback)
     for step in range(400):
         blocks.append(allocator.allocate(chance.choice([100, 5000, MIB, 9 * MIB]) + step % 3))
         if len(blocks) > 20:
             blocks.pop(chance.randrange(len(blocks))).free()
         if step % 100 == 99:
             allocator.empty_cache()
-    snapshot = take_snapshot(allocator._native, like)
+    snapshot = take_snapshot(allocator._allocator, like)
     assert_viewable(snapshot)
     assert sum(each["allocated_size"] for each in snapshot["segments"]) == allocator.stats().live
     assert sum(each["total_size"] for each in snapshot["segments"]) == allocator.stats().held

@@ -74,7 +74,8 @@ def test_a_trace_cut_short_by_a_kill_still_opens(tmp_path):
         metalheap.install("cpu")
         with metalheap.record("run.csv.gz"):
             kept = block(5000)
-            assert eventually(lambda: list(open_trace(Path("run.csv.gz")).batches()))
+            batches = lambda: open_trace(Path("run.csv.gz")).batches()
+            assert eventually(lambda: any(5000 in events["bytes"] for events in batches()))
             os.kill(os.getpid(), 9)
     """
     assert run(program, tmp_path, check=False).returncode == -signal.SIGKILL

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from metalheap import _native
-from metalheap._explain import marks, watching
+from metalheap._explain import watching
 from metalheap._explain.owners import describe
 from metalheap._explain.tables import Table, as_html, as_text
 from metalheap._install import allocator_for
@@ -117,7 +117,7 @@ def explain_allocator(allocator: _native.NativeAllocator, *, at_exit: bool = Fal
     """At exit, the peak is that of the whole run, and growth counts even if it has been freed."""
     watching.assign_roles()
     is_on = watching.is_on(allocator)
-    mark = marks.latest() if is_on else None
+    mark = watching.latest_mark() if is_on else None
     rows = []
     for holder in _native.holders(allocator):
         peak = "highest_peak" if at_exit else "peak"

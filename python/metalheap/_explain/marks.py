@@ -12,30 +12,22 @@ from metalheap._install import installed_allocators
 _unused_numbers = itertools.count(1)
 _numbers: dict[str, int] = {}
 _names: dict[int, str] = {}
-_latest: str | None = None
 
 
 def mark(name: str) -> None:
     """Name this moment in traces and reports. `explain()` shows the change since the latest one."""
-    global _latest
     if not isinstance(name, str):
         raise TypeError(f"a mark's name must be text, not {name!r}")
     if name not in _numbers:
         number = next(_unused_numbers)
         _names[number] = name
         _numbers[name] = number
-    watching.note_mark()
+    watching.note_mark(name)
     for allocators in installed_allocators().values():
         for allocator in allocators:
             _native.mark(allocator, _numbers[name])
-    _latest = name if watching.is_on() else None
 
 
 def name_of(number: int) -> str:
     """Return a mark's name, or nothing for a number that `mark()` did not give."""
     return _names.get(number, "")
-
-
-def latest() -> str | None:
-    """Return the name of the latest mark, if `explain` was on for it."""
-    return _latest

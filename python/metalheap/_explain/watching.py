@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 
 _watched: list[NativeAllocator] = []
 _roles: Roles | None = None
+_latest_mark: str | None = None
 
 
 def watch(allocators: Sequence[NativeAllocator]) -> None:
     """Give owners to the blocks of just these allocators. Only one thread may call at a time."""
-    global _watched, _roles
+    global _watched, _roles, _latest_mark
     if not allocators and not _watched:
         return
     from metalheap._explain.roles import Roles
@@ -40,7 +41,7 @@ def watch(allocators: Sequence[NativeAllocator]) -> None:
         _roles = Roles(library.metalheap_block_of, _end_step)
     elif _roles is not None and not allocators:
         _roles.close()
-        _roles = None
+        _roles = _latest_mark = None
     assign_roles()
 
 
@@ -55,9 +56,16 @@ def assign_roles() -> None:
         roles.assign_all()
 
 
-def note_mark() -> None:
+def note_mark(name: str) -> None:
+    global _latest_mark
     if roles := _roles:
         roles.note_mark()
+        _latest_mark = name
+
+
+def latest_mark() -> str | None:
+    """Return the name of the latest mark since owners were turned on."""
+    return _latest_mark
 
 
 def _end_step() -> None:

@@ -5,7 +5,7 @@ from metalheap._report.holders import UNKNOWN, Share, added_up, name_of
 from metalheap._sizes import format_size
 from metalheap._traces.circumstances import Limit, Request
 
-# Growth of less than this share of the peak is listed, but is not the answer.
+# A size that grows by less than this share of the peak is listed, but is not the answer.
 _LEAST_GROWTH = 0.01
 _LIMITS = {
     "device": "all that the device had room for",
@@ -30,8 +30,7 @@ def answer(analysis: Analysis) -> list[str]:
 def _growth(analysis: Analysis) -> str:
     peak = analysis.timeline.peak("live")
     for name, share in added_up(analysis.growing_owners, name_of).items():
-        if share.bytes >= _LEAST_GROWTH * peak:
-            return f"What {name} makes keeps growing: {_blocks(share)} by the end."
+        return f"What {name} makes keeps growing: {_blocks(share)} by the end."
     for size, share in analysis.growing_sizes.items():
         if share.bytes >= _LEAST_GROWTH * peak:
             return f"Blocks of {format_size(size)} keep piling up: {_blocks(share)} by the end."

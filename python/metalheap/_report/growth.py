@@ -64,6 +64,9 @@ def _growing(
     replay.count_owners()
     for batch in trace.batches_through(last_event):
         events, is_request = batch.copy(), batch["op"] == Op.ALLOC
+        # What was live before the trace began has no known age.
+        is_request &= (batch["microseconds"] != 0) | (trace.device is None)
+        events["owner"] = 0
         values = values_of(tracker.follow(batch)[is_request])
         events["owner"][is_request] = holders.number_all(values)
         replay.play(events)

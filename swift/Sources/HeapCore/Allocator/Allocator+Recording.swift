@@ -24,6 +24,7 @@ extension Allocator {
       }
     }
     if ledger.counts.exceedingSystemRAM { ledger.record(.mode, bytes: 1) }
+    ledger.startRecordingClock()
   }
 
   /// Once it returns, the reader's `drain` is not running and will not be called.

@@ -175,6 +175,8 @@ struct Ledger: ~Copyable {
     recorder.start(options)
   }
 
+  mutating func startRecordingClock() { recorder.startClock() }
+
   mutating func stopRecording() { recorder.stop(at: counts) }
   mutating func dropRecording() { recorder = Recorder() }
   mutating func nextEvent() -> Event? { recorder.next() }

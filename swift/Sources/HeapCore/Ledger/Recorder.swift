@@ -11,7 +11,8 @@ struct Recorder: ~Copyable {
   /// Whether so many events wait that the reader's `drain` is due.
   private(set) var isBehind = false
   private(set) var runningDrains = 0
-  private var startTime = 0
+  /// Nil while the recording tells what was there before it, all at time 0.
+  private var startTime: Int?
   private var entries = RecordPool<Entry>()
   private var oldest: Ref<Entry>?
   private var newest: Ref<Entry>?
@@ -25,11 +26,16 @@ struct Recorder: ~Copyable {
   mutating func start(_ options: RecordingOptions) {
     let drains = runningDrains
     self = Recorder()
-    (isOn, startTime, self.options, runningDrains) = (true, monotonicNanoseconds(), options, drains)
+    (isOn, self.options, runningDrains) = (true, options, drains)
   }
 
+  /// From a microsecond, which is a trace's unit, so that nothing later shares time 0.
+  mutating func startClock() { startTime = monotonicNanoseconds() - 1000 }
+
+  private var elapsed: Int { startTime.map { monotonicNanoseconds() - $0 } ?? 0 }
+
   mutating func stop(at counts: Stats) {
-    if isOn { addChanges(in: counts, at: monotonicNanoseconds() - startTime) }
+    if isOn { addChanges(in: counts, at: elapsed) }
     (isOn, isBehind) = (false, false)
   }
 
@@ -37,7 +43,7 @@ struct Recorder: ~Copyable {
   mutating func add(
     _ kind: Event.Kind, address: Address, bytes: Int, on: Stream, owner: UInt32, counts: Stats
   ) {
-    let now = monotonicNanoseconds() - startTime
+    let now = elapsed
     // In this order a reader never sees more live than is held, and sees what a failure saw.
     let countersGoFirst = kind == .alloc || kind == .failure
     if countersGoFirst { addChanges(in: counts, at: now) }
@@ -55,7 +61,7 @@ struct Recorder: ~Copyable {
       return
     }
     recordedLimit = (which, bytes)
-    let now = monotonicNanoseconds() - startTime
+    let now = elapsed
     append(Event(kind: .limit, nanoseconds: now, address: which.rawValue, bytes: bytes))
   }
 
