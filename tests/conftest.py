@@ -31,6 +31,11 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold the time, as gzip's do, and every worker must find the same names."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_collection_finish():
     """Or every gc.collect() in a test walks all of torch."""
     gc.collect()

@@ -80,7 +80,11 @@ def test_the_file_is_private_and_freed_ranges_are_reused_then_discarded(spill_di
 
 def test_a_leak_is_warned_of_each_time_the_spill_doubles(spill_dir, capfd):
     heap = metalheap.Allocator(memory_limit="64MiB", spill_limit="1GiB", spill_dir=spill_dir)
-    kept = [[heap.allocate(2 * MIB) for _ in range(5)][0] for _ in range(170)]
+    kept = []
+    for _ in range(170):
+        step = [heap.allocate(2 * MIB) for _ in range(5)]
+        kept.append(step.pop(0))
+        step.clear()
     first, *later = capfd.readouterr().err.splitlines()
     assert "paging to the disk" in first and "which comes from memory_limit" in first
     assert [re.search(r"doubled, to (\d+)", line)[1] for line in later] == ["64", "128", "256"]

@@ -61,8 +61,9 @@ class Recording:
             self._started = time.monotonic_ns()
             self._file = TraceFile(path.expanduser())
             undo.callback(self._file.abandon)
+            device = _install.device_of(allocator)
             self._file.write(
-                f"# metalheap trace version={FORMAT_VERSION} device={_install.device_of(allocator)}\n"
+                f"# metalheap trace version={FORMAT_VERSION} device={device}\n"
                 f"{','.join(COLUMNS)}\n".encode()
             )
             self._scratch = self._file.make_scratch()

@@ -14,8 +14,8 @@ from metalheap._traces.source import Source
 
 _NO_HISTORY = (
     "The snapshot has no history, only the blocks that were live when it was taken, so it shows no "
-    "peak. To get one, call torch.cuda.memory._record_memory_history() or metalheap.install(explain=True) "
-    "before the run, or use `metalheap run --record`."
+    "peak. To get one, call torch.cuda.memory._record_memory_history() or "
+    "metalheap.install(explain=True) before the run, or use `metalheap run --record`."
 )
 
 
