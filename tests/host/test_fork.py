@@ -1,5 +1,6 @@
 """Forking, with spilled memory too."""
 
+import sys
 import textwrap
 
 import pytest
@@ -224,5 +225,23 @@ def test_workers_read_a_spilled_dataset_under_an_enforced_cap(spill_dir):
         rows = TensorDataset(data)
         loader = DataLoader(rows, None, num_workers=2, multiprocessing_context="fork")
         assert [row.aminmax() for (row,) in loader] == [(index, index) for index in range(128)]
+    """
+    run(program, spill_dir)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it calls glibc's __register_atfork")
+def test_a_child_sees_a_write_made_just_before_its_fork(spill_dir):
+    program = """
+        import ctypes
+
+        # Handlers run from the last registered, so this one comes after the allocator's.
+        write = ctypes.CFUNCTYPE(None)(lambda: array.fill(2))
+        ctypes.CDLL(None)["__register_atfork"](write, None, None, None)
+        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder)
+        array = filled(heap, 1)
+        assert heap.stats().spilled
+        finish = waiting(lambda: (array == 2).all())
+        array.fill(3)
+        assert finish()
     """
     run(program, spill_dir)

@@ -88,6 +88,8 @@ static inline int sys_open_for_reading(const char* path) {
   return open(path, O_RDONLY | O_CLOEXEC);
 }
 
+static inline int sys_send_byte(int pipe) { return (int)write(pipe, "", 1); }
+
 static inline int sys_close_on_exec(int file) { return fcntl(file, F_SETFD, FD_CLOEXEC); }
 
 /* The soft limit, or -1 for none. */

@@ -126,13 +126,13 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   }
 
   public func willFork(generation: Int, live: some Sequence<Extent>) -> Bool {
-    if spill.copyForChild(live: live) { return false }
+    if spill.prepareCopy(live: live) { return false }
     children.willFork(generation: generation)
     return true
   }
 
   public func didForkInParent() {
-    spill.closeCopies()
+    spill.childsCopy.take()?.fillInParent()
     children.didForkInParent()
   }
 

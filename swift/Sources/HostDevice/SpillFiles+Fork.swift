@@ -8,9 +8,9 @@ extension SpillFiles {
   /// Each costs the child two of its mappings, of which Linux allows 65,530.
   private static var mostRuns: Int { 1024 }
 
-  /// Copies the blocks for the child that is about to be forked, so that it sees none of the
-  /// parent's later writes. False if they are too large for that, or for the disk.
-  mutating func copyForChild(live: some Sequence<Extent>) -> Bool {
+  /// Readies a copy for the child that is about to be forked, so that it sees none of the
+  /// parent's later writes. False if the blocks are too large for that, or for the disk.
+  mutating func prepareCopy(live: some Sequence<Extent>) -> Bool {
     var total = 0
     for block in live {
       total += block.length
@@ -20,24 +20,14 @@ extension SpillFiles {
     let runs = Self.runs(covering: live)
     total = runs.reduce(0) { $0 + $1.length }
     guard total <= Self.mostToCopy, total <= (try? room()) ?? 0 else { return false }
-    do {
-      for run in runs { try copy(run) }
-      return true
-    } catch {
-      closeCopies()
-      return false
-    }
-  }
-
-  mutating func closeCopies() {
-    for copy in copies.values { system.closeFile(copy) }
-    copies = [:]
+    childsCopy = try? SpillCopy(of: runs, in: folder, system: system)
+    return childsCopy != nil
   }
 
   /// In a forked child: makes its writes its own. Under RLIMIT_DATA there may be no room for
   /// that, and a block is then read-only.
   mutating func isolate(live: some Sequence<Extent>) {
-    let runs = Self.runs(covering: live)
+    let (runs, copies) = (Self.runs(covering: live), childsCopy.take()?.awaitInChild() ?? [:])
     for (base, (file, size)) in files {
       defer { system.closeFile(file) }
       let own = runs.filter { $0.heap.base == base }
@@ -54,15 +44,7 @@ extension SpillFiles {
       }
     }
     files = [:]
-    closeCopies()
-  }
-
-  private mutating func copy(_ run: Extent) throws(DeviceError) {
-    let file = if let made = copies[run.heap.base] { made } else { try folder.openFile() }
-    if copies.updateValue(file, forKey: run.heap.base) == nil {
-      try system.resize(file: file, to: run.heap.size)
-    }
-    try system.write(from: run.start, run.length, to: file, offset: run.offset)
+    copies.values.forEach(system.closeFile)
   }
 
   /// Whole system pages. The blocks come in order, and ever wider gaps are bridged to keep it short.

@@ -8,8 +8,8 @@ struct SpillFiles {
   private let pageSize: Int
   /// Those that this process made. A forked child has the mappings, but not the files.
   var files: [Address: (file: Int32, size: Int)] = [:]
-  /// Those made for a child, while it is being forked.
-  var copies: [Address: Int32] = [:]
+  /// Only while a child is being forked.
+  var childsCopy: SpillCopy?
 
   init(system: System, pageSize: Int) {
     self.system = system

@@ -139,6 +139,14 @@ struct System {
       && request.revents & Int16(POLLHUP) != 0
   }
 
+  func sendByte(to writing: Int32) { _ = try? attempt(.write) { sys_send_byte(writing) } }
+
+  /// False if every writer closes the pipe first.
+  func awaitByte(from reading: Int32) -> Bool {
+    var byte = UInt8(0)
+    return (try? attempt(.read) { Int32(read(reading, &byte, 1)) }) == 1
+  }
+
   func closeFile(_ file: Int32) { close(file) }
 
   private func map(_ length: Int, at address: Address?, _ access: Access, flags: Int32, file: Int32)
