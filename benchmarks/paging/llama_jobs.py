@@ -32,7 +32,7 @@ def llama(width: int, inner: int, layers: int, scale: float) -> LlamaForCausalLM
 
 def inference(scale: float) -> tuple[Step, Iterable[torch.Tensor]]:
     """1.4 billion weights, forward on 128 tokens."""
-    model = llama(2048, 5504, 26, scale).eval()
+    model = llama(2048, 5504, 26, scale).train(False)
 
     @torch.inference_mode()
     def step() -> torch.Tensor:
@@ -51,7 +51,7 @@ def training(scale: float) -> tuple[Step, Iterable[torch.Tensor]]:
         tokens = torch.randint(model.config.vocab_size, (2, 128))
         optimizer.zero_grad()
         loss: torch.Tensor = model(tokens, labels=tokens).loss
-        loss.backward()
+        torch.autograd.backward(loss)
         optimizer.step()
         return loss
 

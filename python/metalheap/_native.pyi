@@ -47,6 +47,8 @@ class NativeAllocator:
     def validate(self) -> None: ...
     def stats(self) -> dict[str, Any]:
         """Return the fields of mh_stats."""
+    def outside(self) -> dict[str, int]:
+        """Return the bytes of each kind in mh_outside."""
     def walk(self) -> list[dict[str, Any]]:
         """Return the fields of each mh_range, with a state of live, cached or in_flight."""
 

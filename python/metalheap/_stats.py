@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from metalheap._outside import by_kind
 
@@ -40,5 +40,5 @@ class Stats:
 
 
 def read_stats(allocator: NativeAllocator) -> Stats:
-    counters = allocator.stats() | {"outside": sum(by_kind(allocator).values())}
+    counters: dict[str, Any] = allocator.stats() | {"outside": sum(by_kind(allocator).values())}
     return Stats(**{field.name: counters[field.name] for field in dataclasses.fields(Stats)})

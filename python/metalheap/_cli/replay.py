@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _verdict_figures(verdict: Verdict) -> dict[str, object]:
     sizes = {"machine": verdict.machine, "room": verdict.room, "outside": verdict.outside}
-    return {"verdict": verdict.outcome} | sizes
+    return {"verdict": verdict.outcome, **sizes}
 
 
 def _figures(trace: Trace, setup: Setup, result: Result) -> dict[str, object]:

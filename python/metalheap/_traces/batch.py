@@ -75,7 +75,8 @@ class BatchSizes:
             is_free = (events["op"] == Op.FREE) & (blocks["number"] >= 0)
             old = np.concatenate([old, blocks[is_free]])
             lives = np.concatenate([lives, (clock - blocks["number"])[is_free]])
-            old, lives = (each[lives >= _PASSING * requests] for each in (old, lives))
+            is_old = lives >= _PASSING * requests
+            old, lives = old[is_old], lives[is_old]
         live = tracker.live()
         old, lives = np.concatenate([old, live]), np.concatenate([lives, requests - live["number"]])
         return _clearly_lasting(old, lives, requests), sizes_by_owner

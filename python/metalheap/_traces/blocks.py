@@ -53,7 +53,8 @@ class Handovers:
 
 def changes_in_live(events: Events, blocks: Blocks) -> Integers:
     signs = (events["op"] == Op.ALLOC).astype(np.int64) - (events["op"] == Op.FREE)
-    return np.multiply(signs, blocks["bytes"])
+    changes: Integers = signs * blocks["bytes"]
+    return changes
 
 
 def look_up(

@@ -34,7 +34,7 @@ def batch_scaled(trace: Trace, scale: Fraction | int) -> Trace:
 
 
 def _is_request(events: Events) -> NDArray[np.bool_]:
-    return np.logical_or(events["op"] == Op.ALLOC, events["op"] == Op.OOM)
+    return np.isin(events["op"], (Op.ALLOC, Op.OOM))
 
 
 def _scale_chosen(trace: Trace, scale: Fraction | int, start: Callable[[], _Choice]) -> Trace:

@@ -94,6 +94,7 @@ struct Stock : caching::CUDAAllocator {
   void resetPeakStats(Index) override {}
   caching::ShareableHandle shareIpcHandle(void*) override { return {}; }
   std::shared_ptr<void> getIpcDevPtr(std::string) override { return {}; }
+  bool isHistoryEnabled() override { return false; }
   void recordHistory(bool, caching::CreateContextFn, size_t, caching::RecordContext, bool,
                      const std::vector<std::string>&) override {}
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver) override {}
