@@ -31,6 +31,10 @@ def training(model: nn.Module, shapes: list[tuple[int, ...]]) -> Callable[[], No
     return train
 
 
+def tiny_training() -> Callable[[], None]:
+    return training(nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 1)), [(16, 32)] * 1000)
+
+
 def timed(train: Callable[[], None], trace: Path | None) -> tuple[float, float]:
     wall, cpu = time.perf_counter(), time.process_time()
     with metalheap.record(trace) if trace else contextlib.nullcontext():
@@ -62,10 +66,9 @@ def main() -> None:
 
     layer = nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
     encoder = nn.TransformerEncoder(layer, 4)
-    tiny = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 1))
     workloads = {
         "transformer": training(encoder, [(8, length, 256) for length in (48, 96, 64, 128)]),
-        "tiny MLP": training(tiny, [(16, 32)] * 1000),
+        "tiny MLP": tiny_training(),
     }
     rows = [["Training loop", "Allocations a second", "Wall time", "CPU time"]]
     with tempfile.TemporaryDirectory() as folder:
