@@ -32,7 +32,9 @@ def training(model: nn.Module, shapes: list[tuple[int, ...]]) -> Callable[[], No
 
 
 def tiny_training() -> Callable[[], None]:
-    return training(nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 1)), [(16, 32)] * 1000)
+    return training(
+        nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 1)), [(16, 32)] * 1000
+    )
 
 
 def timed(train: Callable[[], None], trace: Path | None) -> tuple[float, float]:

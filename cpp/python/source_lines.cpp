@@ -14,6 +14,7 @@ Texts::Number Texts::number_of(std::string_view text) {
 void SourceLines::set_rules(Rules rules) {
   rules_ = std::move(rules);
   codes_.clear();
+  recent_codes_ = {};
 }
 
 SourceLines::Number SourceLines::number_of(const PythonFrame& frame) {
@@ -46,7 +47,9 @@ SourceLines::Number SourceLines::number_of(const PythonFrame& frame) {
 }
 
 SourceLines::Code& SourceLines::find(PyCodeObject* code) {
-  Code& known = codes_[code];
+  auto& recent = recent_codes_[reinterpret_cast<uintptr_t>(code) / 64 % recent_codes_.size()];
+  if (recent.first != code) recent = {code, &codes_[code]};
+  Code& known = *recent.second;
   if (known.raw_file != raw_text(code->co_filename)) {
     const std::string file = to_utf8(code->co_filename);
     const auto rule = std::ranges::find_if(

@@ -1,6 +1,7 @@
 // Numbers for texts and for lines of Python code. Neither class has a lock.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -67,6 +68,8 @@ class SourceLines {
 
   Rules rules_;
   std::unordered_map<const PyCodeObject*, Code> codes_;
+  // The same few frames are read for every block, and the map's lookups were most of that cost.
+  std::array<std::pair<const PyCodeObject*, Code*>, 256> recent_codes_{};
   std::map<Line, Number> numbers_;
   std::vector<const Line*> lines_;
 };
