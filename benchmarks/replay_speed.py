@@ -2,12 +2,13 @@
 
 Each figure is for the whole command, start-up included, on a gzipped trace of random sizes from
 64 B to 16 MiB with 2,000 live blocks and 1,000 owners. A page's time to open is that of a headless
-Chromium, from its start until it has drawn the page.
+Chromium, from navigation until it has drawn the text and the first chart.
 """
 
 import argparse
 import gzip
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,9 @@ from metalheap._traces.schema import COLUMNS
 
 LIVE_BLOCKS = 2000
 OWNERS = 1000
+_REPORT_TIME = """
+if (document.querySelector(".scatterlayer path")) document.title = `drawn at ${performance.now()}`
+"""
 
 
 def write_trace(path: Path, events: int) -> None:
@@ -53,10 +57,11 @@ def time_to_open(page: Path) -> str:
         return "no chromium"
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
     command = ["chromium", *flags, f"--user-data-dir={page.parent}/profile", "--dump-dom"]
-    start = time.perf_counter()
+    with page.open("a") as file:
+        file.write(f"<script>{_REPORT_TIME}</script>")
     drawn = subprocess.run([*command, page.as_uri()], capture_output=True, check=True).stdout
-    seconds = time.perf_counter() - start
-    return format_seconds(seconds) if b'class="cartesianlayer"' in drawn else "not drawn"
+    found = re.search(rb"<title>drawn at ([\d.]+)", drawn)
+    return format_seconds(float(found[1]) / 1000) if found else "not drawn"
 
 
 def main() -> None:

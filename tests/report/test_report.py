@@ -140,6 +140,7 @@ def test_the_smallest_shares_of_the_peak_are_summed_in_one_row(tmp_path):
 @pytest.mark.skipif(BROWSER is None, reason="neither chromium nor google-chrome is installed")
 def test_a_browser_draws_every_chart_from_the_one_file(page_with_markup_in_names, tmp_path):
     flags = "--headless --no-sandbox --disable-gpu --dump-dom --enable-logging=stderr"
+    flags += " --virtual-time-budget=10000"
     offline = "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"
     profile = f"--user-data-dir={tmp_path / 'profile'}"
     command = [BROWSER, *flags.split(), *offline, profile, page_with_markup_in_names.as_uri()]

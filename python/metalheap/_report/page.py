@@ -1,4 +1,4 @@
-"""Fills page.html with the analysis. Everything but Plotly's own output is escaped."""
+"""Fills page.html with the analysis. Everything but Plotly's own script is escaped."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,6 @@ from metalheap._traces.events import TraceError
 
 try:
     import jinja2
-    import plotly.io  # type: ignore[import-untyped]
     import plotly.offline  # type: ignore[import-untyped]
 except ModuleNotFoundError as error:
     raise ImportError(
@@ -49,15 +48,10 @@ def render(analysis: Analysis) -> str:
         by_line=lambda shares: added_up(shares, name_of),
         by_field=lambda field: _by_field(analysis, field),
         main_details=main_details,
-        lines_chart=_chart("lines", charts.memory_by_line(analysis))
-        if analysis.lines_over_time
-        else "",
         heap_count=len(analysis.heaps),
         most_heaps=charts.MOST_HEAPS,
         plotly=plotly.offline.get_plotlyjs(),
-        memory_chart=_chart("memory", charts.memory_over_time(analysis)),
-        heaps_chart=_chart("heaps", charts.heaps_at_peak(analysis)),
-        policies_chart=_chart("policies", charts.held_by_policy(analysis)),
+        figures=_figures(analysis),
     )
 
 
@@ -71,14 +65,13 @@ def _by_field(analysis: Analysis, field: str) -> dict[str, Share]:
     return {} if shares.keys() == {UNKNOWN} else shares
 
 
-def _chart(name: str, figure: charts.Figure) -> str:
-    # Plotly's default buttons include one that uploads the chart.
-    buttons = ["toImage", "zoom2d", "pan2d", "resetScale2d"]
-    config = {"displaylogo": False, "modeBarButtons": [buttons]}
-    html: str = plotly.io.to_html(
-        figure, config, include_plotlyjs=False, full_html=False, validate=False, div_id=name
-    )
-    return html
+def _figures(analysis: Analysis) -> dict[str, charts.Figure]:
+    by_line = {"lines": charts.memory_by_line(analysis)} if analysis.lines_over_time else {}
+    return by_line | {
+        "memory": charts.memory_over_time(analysis),
+        "heaps": charts.heaps_at_peak(analysis),
+        "policies": charts.held_by_policy(analysis),
+    }
 
 
 def _largest(shares: Mapping[str, Share]) -> list[tuple[str, Share]]:

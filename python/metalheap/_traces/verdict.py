@@ -15,7 +15,7 @@ from metalheap._traces.replay import Result, Setup, replay_all
 from metalheap._traces.schema import MISSING, Op
 
 _MIB, _GIB = 1 << 20, 1 << 30
-_PAGES_TO = {"host": "the disk", "cuda": "the host's RAM", "metal": "macOS's swap"}
+_PAGES_TO = {"host": "on the disk", "cuda": "in the host's RAM", "metal": "in macOS's swap"}
 # The kernel drops these pages when it needs to, so the core's limit does not count them either.
 _DROPPABLE_KINDS = ("files",)
 
@@ -61,7 +61,7 @@ def judge(trace: Trace, setup: Setup, machine: int) -> tuple[Verdict, Result]:
         summary = f"One block of {format_size(largest)} must be in memory whole, and {there_is}."
     else:
         outcome, summary = "pages", f"{needs}, and {there_is}, so up to {spilled} is paged."
-        assumptions.append(f"There is room for {spilled} in {_PAGES_TO[setup.like]}.")
+        assumptions.append(f"There is room for {spilled} {_PAGES_TO[setup.like]}.")
     if failure and outcome != "fails":
         summary += " That is only as far as the recording got."
     elif not failure:
