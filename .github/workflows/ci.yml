@@ -20,7 +20,7 @@ jobs:
   linux:
     name: Linux
     runs-on: ubuntu-24.04
-    container: swift:6.3-noble
+    container: swift:6.3-bookworm
     timeout-minutes: 45
     steps:
       - name: Install Python and the build tools

@@ -1,4 +1,4 @@
-"""Records each model once, and sets `replay --machine` beside real runs in a cgroup of that size."""
+"""Sets `replay --machine`, on one recording of each model, beside real runs in a cgroup."""
 
 import contextlib
 import tempfile

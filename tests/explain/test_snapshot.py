@@ -65,7 +65,7 @@ def test_torch_and_metalheap_both_read_it(explaining, tmp_path):
 
 
 @pytest.mark.parametrize("like", ["host", "cuda", "metal"])
-def test_a_random_history_can_be_undone_on_each_device(like):
+def test_a_random_history_can_be_undone_on_each_device(explaining, like):
     allocator, chance, blocks = metalheap.Allocator("virtual", like=like), random.Random(0), []
     blocks.append(allocator.allocate(3 * MIB))
     callback = watching._prepare().metalheap_owners_callback()

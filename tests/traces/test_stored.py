@@ -1,4 +1,4 @@
-"""The files in stored/ were written by the recorder of release 0.1.0. Never write them again."""
+"""The files in stored/ were written by released recorders. Never write them again."""
 
 import zlib
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup, replay_all
-from metalheap._traces.schema import Op
+from metalheap._traces.schema import Op, Owner
 from support import MIB
 
 STORED = Path(__file__).parent / "stored"
@@ -82,3 +82,22 @@ def test_a_released_recording_opens_whole(path):
     assert trace.notes == ([] if rows[-1][0] == Op.END else cut_short)
     assert (trace.device, trace.recorded_by) == (device, "metalheap")
     assert replay_all(trace, Setup(device, check=True)).peak_live == peak_live
+
+
+def test_a_released_recording_with_owners_opens_whole():
+    trace = open_trace(STORED / "owners.csv")
+    (events,) = trace.batches()
+    rows = events[events["op"] != Op.OUTSIDE][["op", "id", "bytes", "owner"]].tolist()
+    assert rows == [
+        (Op.LIMIT, -1, 16 * MIB, -1),
+        (Op.HELD, -1, 2 * MIB, -1),
+        (Op.ALLOC, 1, MIB, 1),
+        (Op.OWNER, 1, -1, 2),
+        (Op.MARK, -1, 1, -1),
+        (Op.OOM, -1, 32 * MIB, 3),
+        (Op.END, -1, -1, -1),
+    ]
+    names = [trace.names[index] for index in events["name"] if index >= 0]
+    assert names == ["memory_limit", "anonymous", "files"] * 2
+    assert trace.owners[2] == Owner("job.py:4", "Linear", "aten::empty", "weight")
+    assert (trace.labels, trace.notes) == ({1: 'warm, "50%"'}, [])
