@@ -9,6 +9,11 @@ target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}/cpp/include")
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS} ${DLPACK_INCLUDE_DIR})
 target_compile_options(_native PRIVATE -Wall -Wextra $<$<BOOL:${METALHEAP_WERROR}>:-Werror>)
 
+# Each file would spend most of its time on pybind11's headers. One reads Python's private ones.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties("${PROJECT_SOURCE_DIR}/cpp/python/python_frames.cpp"
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # By its file and not as a target, or CMake would link this module with Swift as well.
 add_dependencies(_native metalheap)
 target_link_libraries(_native PRIVATE $<TARGET_FILE:metalheap>)

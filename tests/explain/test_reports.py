@@ -12,10 +12,11 @@ from explain.places import blamed_line, here
 from metalheap._cli import main
 from metalheap._report.analysis import analyse
 from metalheap._report.answer import answer
+from metalheap._report.holders import Share
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup
 from metalheap._traces.schema import Owner
-from support import MIB
+from support import KIB, MIB
 
 
 @pytest.fixture
@@ -44,9 +45,10 @@ def test_the_report_calls_no_sound_program_a_leak(analysed, program):
     assert answer(analysis)[0].startswith("Of the peak of")
 
 
-def test_without_owners_the_size_that_piles_up_is_named(analysed):
-    analysis = analysed(leaking.forward_hook, explain=False)
-    assert answer(analysis)[0].startswith("Blocks of 32.00 KiB keep piling up: 1.25 MiB in 40")
+def test_without_owners_the_size_that_piles_up_is_found(analysed):
+    assert analysed(leaking.forward_hook, explain=False).growing_sizes == {
+        32 * KIB: Share(40, 40 * 32 * KIB)
+    }
 
 
 def test_a_leak_is_found_in_a_recording_that_begins_long_after_it(explaining, tmp_path):
@@ -76,7 +78,7 @@ def test_a_trace_is_whole_after_running_out_of_memory(explaining, tmp_path):
     assert (failure.bytes, failure.limit.bytes) == (4 * limit, limit)
     assert (trace.notes, list(trace.labels.values())) == ([], [name])
     assert analysis.circumstances.outside["anonymous"] > 0
-    assert next(iter(analysis.owners)) == Owner(layer_line, "Linear", "aten::empty", "weight")
+    assert analysis.owners[Owner(layer_line, "Linear", "aten::empty", "weight")].bytes == 4 * MIB
     assert f"by {failing_line} ran out of memory" in answer(analysis)[1]
     assert "the memory_limit setting" in answer(analysis)[1]
 

@@ -90,6 +90,13 @@ def test_a_long_trace_keeps_its_one_spike_in_a_few_points(tmp_path):
     assert analysis.sizes == {GIB: Share(1, GIB)}
 
 
+def test_the_answer_names_a_size_that_piles_up(tmp_path):
+    rows = [f"alloc,t,{MIB}\nalloc,{step},32768\nfree,t," for step in range(40)]
+    (tmp_path / "t.csv").write_text("\n".join(["op,id,bytes", *rows]))
+    page = report(tmp_path / "t.csv").read_text()
+    assert "Blocks of 32.00 KiB keep piling up: 1.25 MiB in 40 blocks by the end.</p>" in page
+
+
 def test_a_crowded_heap_is_drawn_in_few_bars_with_true_areas():
     states = ["live", "cached", "live", "in_flight"] * 10_000
     ranges = [

@@ -59,7 +59,7 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
     }
     #expect(try exercise(counting, in: scratch) == [])
     // These are for what is out of the ordinary, and have tests of their own.
-    let expected = Set(System.Call.allCases).subtracting([.mkdir, .fsync, .shm, .pipe, .poll])
+    let expected = Set(System.Call.allCases).subtracting([.mkdir, .fsync, .shm, .poll])
     #if os(Linux)
       #expect(Set(calls) == expected)
     #else
