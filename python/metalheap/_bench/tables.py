@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from metalheap._bench import part_tables
+from metalheap._bench import idle_table, part_tables
 from metalheap._bench.formatting import (
     format_mebibytes,
     format_ratio,
@@ -33,6 +33,7 @@ def render(results: Results) -> str:
             _comparison(results, per_call, "seconds", format_seconds, STOCK),
             _over_peers(results, per_call),
         ]
+    sections += idle_table.render(results)
     sections += part_tables.render(results)
     remarks = [*_agreement(results, results.hashed_cases()), *_spread(results, totals + per_call)]
     remarks += [f"{f.workload} failed on {f.peer}: {f.reason}" for f in results.failures]

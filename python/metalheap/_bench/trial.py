@@ -10,6 +10,7 @@ import torch
 
 import metalheap
 from metalheap._bench import kernel
+from metalheap._bench.idle_table import IDLE_NOTE
 from metalheap._bench.worker import MEASURED, PROGRESS, say
 
 
@@ -44,6 +45,9 @@ class Trial:
         """Hashes every bit of the tensor, to be compared between allocators."""
         self._hash.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
         self._has_result = True
+
+    def note_idle_memory(self) -> None:
+        self.notes[IDLE_NOTE] = max(0, kernel.resident_bytes().now - self._resident_at_start)
 
     def show_progress(self, text: str) -> None:
         say(PROGRESS, text)

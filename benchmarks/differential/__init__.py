@@ -1,0 +1,1 @@
+"""Seeded random programs, run on stock and on metalheap."""
