@@ -136,11 +136,13 @@ def test_a_trace_is_whole_after_running_out_of_memory_or_ctrl_c(tmp_path):
 
         interrupted, finish = threading.Event(), TraceFile.finish
         def interrupt(*_):
+            signal.signal(signal.SIGINT, lambda *_: None)
             interrupted.set()
             raise KeyboardInterrupt
         def finish_after_ctrl_c(file):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            assert interrupted.wait(20)
+            # Python overlooks a signal that comes just before a thread blocks on a lock.
+            while not interrupted.wait(0.05):
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             finish(file)
         signal.signal(signal.SIGINT, interrupt)
         TraceFile.finish = finish_after_ctrl_c
