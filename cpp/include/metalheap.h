@@ -145,6 +145,10 @@ typedef struct mh_block {
 /* Describes the live block that starts at `address`. `block` may be NULL, to test ownership. */
 mh_status mh_get_block(mh_allocator* allocator, const void* address, mh_block* block);
 
+/* Changes a live block's size where it lies, which counts as a free and an allocation. Where that
+ * cannot be done, as for a small block or on a GPU, nothing changes and `is_done` is set to 0. */
+mh_status mh_resize(mh_allocator* allocator, void* address, size_t size, int32_t* is_done);
+
 /* ---- The cache and the queue ---- */
 
 /* Gives back all cached memory. It never waits, so what is in flight stays. */

@@ -25,6 +25,8 @@ namespace {
 
 constexpr char kCapsuleName[] = "mem_handler";
 constexpr size_t kLongWrite = 64 << 10;
+// From here on, asking which pages are untouched costs no more than writing them.
+constexpr size_t kLazyZeros = 32 << 10;
 
 // These three are set once, before the capsule first points here.
 mh_allocator* heap;
@@ -80,7 +82,7 @@ void* allocate_zeroed(void*, size_t count, size_t item_size) {
   void* address =
       __builtin_mul_overflow(count, item_size, &size) ? nullptr : allocate_on_heap(size);
   mh_block block;
-  if (address && size < kLongWrite) {
+  if (address && size < kLazyZeros) {
     std::memset(address, 0, size);
   } else if (find_block(address, block)) {
     write_without_gil(size, [&] { zero_lazily(address, size, block.is_spilled); });
@@ -94,12 +96,21 @@ void release(void*, void* address, size_t size) {
   }
 }
 
+// Room to spare keeps an array that grows in small steps from being copied at each.
+size_t ample_size(size_t old_size, size_t size) {
+  return size > old_size ? std::max(size, old_size + old_size / 8) : size;
+}
+
+bool resize_in_place(void* address, size_t size) {
+  int32_t is_done = 0;
+  return is_attached && mh_resize(heap, address, size, &is_done) == MH_OK && is_done;
+}
+
 void* allocate_for_resize(size_t old_size, size_t size) {
   // Unlike the stock malloc, its realloc needs no GIL.
   if (!is_attached) return stock.realloc(stock.ctx, nullptr, size);
-  // Room to spare keeps an array that grows in small steps from being copied at each.
-  size_t ample = old_size + old_size / 8;
-  void* address = size > old_size && size < ample ? allocate_on_heap(ample) : nullptr;
+  size_t ample = ample_size(old_size, size);
+  void* address = ample > size ? allocate_on_heap(ample) : nullptr;
   return address ? address : allocate_on_heap(size);
 }
 
@@ -110,6 +121,10 @@ void* resize(void*, void* address, size_t size) {
   size_t old_size = block.requested;
   bool fits = size <= old_size;
   if (fits && size >= old_size - old_size / 8) return address;
+  size_t ample = ample_size(old_size, size);
+  if (resize_in_place(address, ample) || (ample > size && resize_in_place(address, size))) {
+    return address;
+  }
 
   void* moved = allocate_for_resize(old_size, size);
   if (!moved) return fits ? address : nullptr;

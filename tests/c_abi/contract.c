@@ -65,6 +65,22 @@ static void life_of_a_block(size_t size) {
   EXPECT(mh_free(heap, block) == MH_NOT_LIVE);
 }
 
+static void resizing(void) {
+  void *block, *neighbour;
+  int32_t is_done;
+  EXPECT(mh_empty_cache(heap) == MH_OK && mh_allocate(heap, 3 * MIB, 0, 0, &block) == MH_OK);
+  memset(block, 7, 3 * MIB);
+  EXPECT(mh_resize(heap, block, 9 * MIB, &is_done) == MH_OK && is_done && stats().live == 9 * MIB);
+  memset((char*)block + 3 * MIB, 8, 6 * MIB);
+  EXPECT(mh_resize(heap, block, 17 * MIB, &is_done) == MH_OK && !is_done); /* Past the limit. */
+  EXPECT(mh_resize(heap, block, 2 * MIB, &is_done) == MH_OK && is_done);
+  EXPECT(mh_allocate(heap, 2 * MIB, 0, 0, &neighbour) == MH_OK);
+  EXPECT(mh_resize(heap, block, 3 * MIB, &is_done) == MH_OK && !is_done);
+  EXPECT(((char*)block)[2 * MIB - 1] == 7 && stats().live == 4 * MIB && mh_validate(heap) == MH_OK);
+  EXPECT(mh_free(heap, block) == MH_OK && mh_free(heap, neighbour) == MH_OK);
+  EXPECT(mh_resize(heap, block, 3 * MIB, &is_done) == MH_NOT_LIVE);
+}
+
 static void flushing(void) {
   int calls = 0;
   void* block;
@@ -95,6 +111,7 @@ int main(void) {
   bad_arguments();
   life_of_a_block(100);
   life_of_a_block(3 * MIB);
+  resizing();
   flushing();
   other_struct_sizes();
   EXPECT(mh_empty_cache(heap) == MH_OK && stats().held == 0 && mh_validate(heap) == MH_OK);

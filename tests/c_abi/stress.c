@@ -37,7 +37,14 @@ static uint64_t* make_block(uint64_t* random) {
   const size_t largest = dice < 900 ? 2048 : dice < 990 ? 128 << 10 : dice < 998 ? MIB : 8 * MIB;
   const uint64_t words = 2 + next(random) % (largest / 8), tag = next(random);
   void* address;
-  expect(mh_allocate(heap, words * 8, 0, 0, &address) == MH_OK, "allocate");
+  int32_t is_resized = 0;
+  if (dice >= 990 && dice % 2) {
+    const size_t first = 1 + next(random) % largest;
+    expect(mh_allocate(heap, first, 0, 0, &address) == MH_OK, "allocate to resize");
+    expect(mh_resize(heap, address, words * 8, &is_resized) == MH_OK, "resize");
+    if (!is_resized) expect(mh_free(heap, address) == MH_OK, "free instead");
+  }
+  if (!is_resized) expect(mh_allocate(heap, words * 8, 0, 0, &address) == MH_OK, "allocate");
   uint64_t* block = address;
   block[0] = words;
   for (int mark = 0; mark <= MARKS; mark++) block[mark_at(words, mark)] = tag;

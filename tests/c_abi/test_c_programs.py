@@ -19,7 +19,8 @@ def test_threads_purges_limits_and_forks_keep_every_block_whole(tmp_path, seed):
     with tempfile.TemporaryDirectory(dir="/var/tmp") as spill_dir:
         command = [build_c_program(HERE / "stress.c", tmp_path), "1000000", str(seed), spill_dir]
         result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert result.stdout.startswith("1000000 operations"), result.stderr
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout.split()[0]) >= 1_000_000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds malloc to RLIMIT_DATA")

@@ -67,6 +67,7 @@ int main(void) {
   SHOW(mh_record_stream, heap, live, 4);
   SHOW(mh_allow_peer, heap, 1);
   SHOW(mh_get_block, heap, live, &block);
+  SHOW(mh_resize, heap, live, MIB, &(int32_t){0});
   SHOW(mh_configure, heap, &settings);
   SHOW(mh_change_settings, heap, &settings, MH_SETTING_MEMORY_LIMIT);
   SHOW(mh_get_settings, heap, &settings);

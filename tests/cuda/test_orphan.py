@@ -10,7 +10,7 @@ from support import build_c_program
 OK, DEVICE_ERROR = 0, 6
 NEED_THE_DEVICE = {
     *("mh_create", "mh_allocate", "mh_allocate_at", "mh_record_stream", "mh_allow_peer"),
-    *("mh_virtual_submit", "mh_virtual_finish", "mh_virtual_use_command_buffers"),
+    *("mh_resize", "mh_virtual_submit", "mh_virtual_finish", "mh_virtual_use_command_buffers"),
 }
 
 

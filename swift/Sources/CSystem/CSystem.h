@@ -103,13 +103,6 @@ static inline int64_t sys_data_limit(void) { return sys_soft_limit(RLIMIT_DATA);
 static inline int64_t sys_address_limit(void) { return sys_soft_limit(RLIMIT_AS); }
 static inline int64_t sys_file_size_limit(void) { return sys_soft_limit(RLIMIT_FSIZE); }
 
-/* 1 if the system page at `address` is in RAM, 0 if not, and -1 on failure. */
-static inline int sys_is_resident(uintptr_t address) {
-  unsigned char flags = 0;
-  if (mincore((void*)address, 1, (void*)&flags) != 0) return -1;
-  return flags & 1;
-}
-
 /* The bytes that a user may still write to the folder's file system, and whether it is RAM. */
 static inline int sys_disk_room(const char* folder, int64_t* room, bool* is_in_ram) {
   struct statfs disk;

@@ -1,11 +1,17 @@
+import CSystem
 import HeapCore
 
 /// Resident heaps: reserved address space, in which pages are committed, moved and dropped.
 struct AnonymousMemory {
   let system: System
   let pageSize: Int
-  /// Committed pages not yet seen in RAM. The kernel's figures leave them out.
-  private var untouched: Set<Address> = []
+  /// Committed pages that take RAM by the small page.
+  private(set) var small: Set<Address> = []
+  /// The sum of `untouched`.
+  private var knownUntouched = 0
+  /// For each committed page not yet seen wholly in RAM, how much of it was missing.
+  private var untouched: [Address: Int] = [:]
+  private var nextMeasurement = 0
   private var splitsSinceCount = 0
   private var hasMappingsToSpare = true
 
@@ -25,7 +31,8 @@ struct AnonymousMemory {
 
   mutating func release(_ heap: DeviceHeap) {
     system.unmap(heap.base, heap.size)
-    untouched = untouched.filter { !heap.holds($0) }
+    for page in untouched.keys where heap.holds(page) { setUntouched(0, in: page) }
+    small = small.filter { !heap.holds($0) }
   }
 
   mutating func commit(_ pages: Extent) throws(DeviceError) {
@@ -37,7 +44,7 @@ struct AnonymousMemory {
       throw error
     }
     system.preferHugePages(pages.start, pages.length)
-    untouched.formUnion(starts(of: pages))
+    for page in starts(of: pages) { setUntouched(pageSize, in: page) }
   }
 
   mutating func decommit(_ pages: Extent) throws(DeviceError) {
@@ -45,7 +52,8 @@ struct AnonymousMemory {
     if !maySplitMappings() || (try? system.reserve(pages.length, at: pages.start)) == nil {
       try system.discard(pages.start, pages.length)
     }
-    untouched.subtract(starts(of: pages))
+    for page in starts(of: pages) { setUntouched(0, in: page) }
+    small.subtract(starts(of: pages))
   }
 
   /// Saves the kernel from zeroing a new page. Page by page, as one call cannot span mappings.
@@ -59,7 +67,8 @@ struct AnonymousMemory {
           _ = try? system.reserve(pageSize, at: to)
           break
         }
-        if untouched.remove(from) != nil { untouched.insert(to) }
+        untouched[to] = untouched.removeValue(forKey: from)
+        if small.remove(from) != nil { small.insert(to) }
         moved += pageSize
       }
       if moved > 0 { _ = try? system.reserve(moved, at: source.start) }
@@ -67,9 +76,53 @@ struct AnonymousMemory {
     return moved
   }
 
-  mutating func untouchedBytes() -> Int {
-    untouched = untouched.filter { [system] in !system.isResident($0) }
-    return untouched.count * pageSize
+  /// The committed bytes that are not in RAM.
+  private mutating func untouchedBytes() -> Int {
+    let start = monotonicNanoseconds()
+    for page in untouched.keys {
+      setUntouched(pageSize - system.residentBytes(page, pageSize), in: page)
+    }
+    let end = monotonicNanoseconds()
+    nextMeasurement = end + (end - start) * 50 - 100_000_000
+    return knownUntouched
+  }
+
+  /// The same, but where there are so many that asking is slow, it may overlook the latest touches.
+  mutating func recentUntouchedBytes() -> Int {
+    monotonicNanoseconds() < nextMeasurement ? knownUntouched : untouchedBytes()
+  }
+
+  #if os(Linux)
+    mutating func setSmall(_ isSmall: Bool, _ pages: Extent) {
+      guard starts(of: pages).contains(where: { small.contains($0) != isSmall }),
+        !isSmall || maySplitMappings(),
+        system.advise(isSmall ? MADV_NOHUGEPAGE : MADV_HUGEPAGE, pages.start, pages.length)
+      else { return }
+      if isSmall { small.formUnion(starts(of: pages)) } else { small.subtract(starts(of: pages)) }
+    }
+
+    mutating func renew(_ pages: Extent) {
+      if !maySplitMappings() || (try? system.replace(pages.start, pages.length)) == nil {
+        try? system.discard(pages.start, pages.length)
+      }
+      system.preferHugePages(pages.start, pages.length)
+      for page in starts(of: pages) { setUntouched(pageSize, in: page) }
+      small.subtract(starts(of: pages))
+    }
+
+    /// The bytes lie in one page.
+    mutating func discard(_ bytes: Extent) {
+      // This splits a huge page now. Otherwise none of it is free until the system runs short.
+      _ = system.advise(MADV_FREE, bytes.start, System.smallPageSize)
+      try? system.discard(bytes.start, bytes.length)
+      let page = Address(Int(bytes.start).roundedDown(to: pageSize))
+      setUntouched(min(untouched[page, default: 0] + bytes.length, pageSize), in: page)
+    }
+  #endif
+
+  private mutating func setUntouched(_ bytes: Int, in page: Address) {
+    knownUntouched += bytes - (untouched[page] ?? 0)
+    untouched[page] = bytes > 0 ? bytes : nil
   }
 
   private func starts(of pages: Extent) -> StrideTo<Address> {

@@ -7,7 +7,7 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   private let memory: SystemMemory
   private let limits: ProcessLimits
   private let pageSize = 2.mebibytes
-  private var anonymous: AnonymousMemory
+  var anonymous: AnonymousMemory
   private var spill: SpillFiles
   private var children: Children
   /// The addresses of resident heaps.
@@ -51,7 +51,7 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
       return last.bytes
     }
     // In this order, pages that another thread touches meanwhile make it low rather than high.
-    let touched = resident - anonymous.untouchedBytes()
+    let touched = resident - anonymous.recentUntouchedBytes()
     var bytes = Int.max
     for case (let ours, let room?) in [
       (touched, memory.tightest), (resident, limits.dataRoom), (reserved, limits.addressRoom),
@@ -144,3 +144,8 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
 
   public func hasEnded(fork generation: Int) -> Bool { children.hasEnded(fork: generation) }
 }
+
+// Declared here because the linker drops a file of a static library that nothing refers to.
+#if os(Linux)
+  extension HostDevice: DemandPaging {}
+#endif

@@ -71,7 +71,7 @@ struct SpillFiles {
   /// Writing to a page that the kernel has evicted would first read its dead contents back.
   func recycle(_ pages: Extent) throws(DeviceError) {
     let isEvicted = stride(from: 0, to: pages.length, by: pageSize).contains {
-      !system.isResident(pages.start + Address($0))
+      system.residentBytes(pages.start + Address($0), 1) == 0
     }
     guard isEvicted, let file = try? file(under: pages),
       (try? system.punchHole(file: file, offset: pages.offset, length: pages.length)) == true

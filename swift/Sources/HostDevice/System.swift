@@ -67,10 +67,6 @@ struct System {
     }
   #endif
 
-  func isResident(_ address: Address) -> Bool {
-    (try? attempt(.mincore) { sys_is_resident(address) }) == 1
-  }
-
   // MARK: Files
 
   /// The start of a small file, such as those under /proc. Nil when it cannot be read.

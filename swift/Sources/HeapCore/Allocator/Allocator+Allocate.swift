@@ -67,7 +67,7 @@ extension Allocator {
   }
 
   @inline(__always)
-  private func makeRequest(_ bytes: UInt, stream: Stream, pool: Pool, owner: Owner)
+  func makeRequest(_ bytes: UInt, stream: Stream, pool: Pool, owner: Owner)
     throws(AllocatorError) -> Request
   {
     let maximum = ledger.counts.maxBufferLength
@@ -96,7 +96,9 @@ extension Allocator {
     guard let free = arena.free.bestFit(request.span),
       free.heap.covers(offset: free.offset, size: request.size)
     else { return nil }
-    return store.claim(free, at: free.offset, size: request.size, span: request.span)
+    let block = store.claim(free, at: free.offset, size: request.size, span: request.span)
+    prepare(block, hasNewPages: false)
+    return block
   }
 
   @inline(never)
@@ -123,7 +125,7 @@ extension Allocator {
   }
 
   @inline(__always)
-  private func handOut(_ block: Ref<Block>, for request: Request, on stream: Stream) -> Address {
+  func handOut(_ block: Ref<Block>, for request: Request, on stream: Stream) -> Address {
     block.requested = request.requested
     store.register(block)
     budget.note(used: store.used, ledger)

@@ -62,7 +62,7 @@ extension Allocator {
       }
       // A few scattered empty slabs would pin a whole page each.
       if request.kind.isLarge && settings.policy.commitsPages { slabs.releaseEmptySlabs(&store) }
-      return try supply.grow(growth(request, in: arena, within: ceiling), &store, &ledger, &budget)
+      return try supplyBlock(growth(request, in: arena, within: ceiling))
     } catch {
       attempt.refusal = error.cause
       return nil

@@ -4,6 +4,8 @@ extension Allocator {
     releasingAfterTheLock {
       inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
+      releaseGaps()
+      budget.forgetProcessPeak()
     }
   }
 
@@ -23,6 +25,8 @@ extension Allocator {
       inFlight.reclaim(thorough: true, &store, &ledger)
       let released = purge(wanted: isPressed ? unlimited : surplus)
       budget.noteSurplusReleased(released, held: ledger.counts.held)
+      if released > 0 { budget.forgetProcessPeak() }
+      if surplus == unlimited { releaseGaps() } else if released < surplus { releaseGapsOnce() }
     }
   }
 
@@ -41,6 +45,7 @@ extension Allocator {
     guard released > 0 else { return 0 }
     ledger.countPurge(of: released)
     budget.startOver(used: store.used)
+    footprint?.startOver()
     return released
   }
 

@@ -25,6 +25,8 @@ public final class Allocator: @unchecked Sendable {
   let supply: Supply
   var store: BlockStore
   var ledger: Ledger
+  /// Only on a device whose memory takes RAM when it is touched.
+  var footprint: Footprint?
   /// Empty unless there are `ownerCallbacks`.
   var owners = Owners()
   /// It waits until the lock can be let go, to ask who the holders are.
@@ -46,6 +48,7 @@ public final class Allocator: @unchecked Sendable {
     supply = Supply(device: device)
     store = BlockStore(pageSize: device.traits.pageSize)
     ledger = Ledger(sharesRAM: device.traits.takesSystemRAM)
+    if let paging = abilities.demandPaging { footprint = Footprint(device: paging) }
     try configure { $0 = settings }
     Registry.add(self)
   }

@@ -18,10 +18,17 @@ enum Registry {
     return word
   }()
 
+  /// Raised to wake the thread before its time.
+  nonisolated(unsafe) private static let isHurried: UnsafeMutablePointer<UInt32> = {
+    let word = UnsafeMutablePointer<UInt32>.allocate(capacity: 1)
+    word.initialize(to: 0)
+    return word
+  }()
+
   static func add(_ allocator: Allocator) {
     lock.holding {
       // A fork during a global's first use would leave the child waiting for it for ever.
-      _ = (isTending, SharedRAM.resident)
+      _ = (isTending, isHurried, SharedRAM.resident)
       allocators.append(.passUnretained(allocator))
     }
   }
@@ -54,11 +61,24 @@ enum Registry {
     pthread_attr_destroy(&attributes)
   }
 
+  static func hurry() { sys_raise_flag(isHurried) }
+
   private static func tendForEver() -> UnsafeMutableRawPointer? {
+    let interval = 100_000_000
+    var (nextTending, pause) = (monotonicNanoseconds() + interval, interval)
     while true {
-      usleep(100_000)
-      let now = monotonicNanoseconds() / 1_000_000
-      lock.holding { forEach { if $0.isTended { $0.tend(atMillisecond: now) } } }
+      sys_await_flag(isHurried, Int64(pause))
+      let now = monotonicNanoseconds()
+      let isDue = now >= nextTending
+      if isDue { nextTending = now + interval }
+      pause = nextTending - now
+      lock.holding {
+        forEach {
+          guard $0.isTended else { return }
+          if isDue { $0.tend(atMillisecond: now / 1_000_000) }
+          pause = min(pause, $0.glance(atNanosecond: now))
+        }
+      }
     }
   }
 

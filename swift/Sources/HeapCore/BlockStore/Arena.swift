@@ -86,7 +86,7 @@ extension Ref<Arena> {
   }
 
   @inline(__always)
-  private func split(_ block: Ref<Block>, at offset: Int, records: inout RecordPool<Block>)
+  func split(_ block: Ref<Block>, at offset: Int, records: inout RecordPool<Block>)
     -> Ref<Block>
   {
     let rest = records.make(
@@ -100,8 +100,7 @@ extension Ref<Arena> {
   }
 
   @inline(__always)
-  private func absorb(_ later: Ref<Block>, into block: Ref<Block>, records: inout RecordPool<Block>)
-  {
+  func absorb(_ later: Ref<Block>, into block: Ref<Block>, records: inout RecordPool<Block>) {
     block.size &+= later.size
     block.epoch = max(block.epoch, later.epoch)
     block.after = later.after

@@ -82,7 +82,8 @@ extension Ref<Arena> {
     }
   }
 
-  fileprivate func lendsPages(_ backing: Backing) -> Bool {
+  /// Whether its idle memory may go elsewhere.
+  func lendsPages(_ backing: Backing) -> Bool {
     self.backing == backing && isPaged && !isPrivate && !self.isInherited
   }
 

@@ -52,6 +52,16 @@ struct BlockStore: ~Copyable {
     arena.coalesce(block, records: &records)
   }
 
+  /// Frees the end of a live block.
+  mutating func shorten(_ block: Ref<Block>, to size: Int) {
+    release(block.arena.split(block, at: block.offset + size, records: &records))
+  }
+
+  /// Makes one live block of it and the claimed one after it.
+  mutating func join(_ later: Ref<Block>, to block: Ref<Block>) {
+    block.arena.absorb(later, into: block, records: &records)
+  }
+
   @inline(never)
   private mutating func keepHeadroom(after block: Ref<Block>, size: Int) {
     guard let rest = block.after else { return }

@@ -118,6 +118,7 @@ struct Abilities {
   let pressure: (any PressureReporting)?
   let misuse: (any MisuseReporting)?
   let accounting: (any Accounting)?
+  let demandPaging: (any DemandPaging)?
 
   init(of device: any Device) {
     queue = device as? any Queueing
@@ -131,5 +132,6 @@ struct Abilities {
     pressure = device as? any PressureReporting
     misuse = device as? any MisuseReporting
     accounting = device as? any Accounting
+    demandPaging = device as? any DemandPaging
   }
 }

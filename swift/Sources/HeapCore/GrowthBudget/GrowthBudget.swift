@@ -25,10 +25,20 @@ struct GrowthBudget: ~Copyable {
   private static var requestsPerWait: Int { 12 }
   /// A fixed step that flushes buys the room to stop at once, up to this part of the peak.
   private static var outrightDivisor: Int { 8 }
+  /// Gaps between blocks are worth a search when they may hold this much, or this part of all.
+  private static var fewestGaps: (bytes: Int, divisor: Int) { (8.mebibytes, 32) }
+  /// In milliseconds: a program that has been still for this long is no longer watched closely.
+  private static var closeWatch: Int { 3000 }
 
   private var peak = Peak()
   private var creeping = CreepingSizes()
   private var idleWatch = IdleWatch()
+  private var processWatch = ProcessWatch()
+  private var isWatchingProcess = false
+  /// In milliseconds.
+  private var lastProcessGrowth = 0
+  /// The counters as they were when gaps last went back.
+  private var atGapRelease = (frees: 0, committed: 0)
   /// In nanoseconds, as of `creditedWork`.
   private var debt = 0
   private var creditedWork = 0
@@ -47,6 +57,7 @@ struct GrowthBudget: ~Copyable {
   @inline(__always)
   mutating func note(used: Int, _ ledger: borrowing Ledger) {
     idleWatch.note(used: used)
+    processWatch.note(used: used)
     peak.note(used &- ledger.counts.inFlight, clock: ledger.counts.allocatedBytes, within: pageSize)
   }
 
@@ -137,6 +148,55 @@ struct GrowthBudget: ~Copyable {
   mutating func noteSurplusReleased(_ bytes: Int, held: Int) {
     idleWatch.noteReleased(bytes, held: held)
   }
+
+  /// Call it as they are released.
+  mutating func hasGapsWorthReleasing(_ ledger: borrowing Ledger) -> Bool {
+    let counts = ledger.counts
+    guard counts.frees != atGapRelease.frees,
+      counts.cached >= max(Self.fewestGaps.bytes, counts.held / Self.fewestGaps.divisor)
+    else { return false }
+    atGapRelease = (counts.frees, counts.committed)
+    return true
+  }
+
+  func hasGrownSinceReleasingGaps(_ ledger: borrowing Ledger) -> Bool {
+    ledger.counts.committed != atGapRelease.committed
+  }
+
+  // MARK: Giving way to the rest of the process
+
+  /// Whether so much is held that a cache could matter.
+  mutating func watchesProcess(held: Int) -> Bool {
+    isWatchingProcess = held > processWatch.leeway
+    return isWatchingProcess
+  }
+
+  /// True if that has just begun.
+  mutating func beginWatchingProcess(held: Int) -> Bool {
+    !isWatchingProcess && watchesProcess(held: held)
+  }
+
+  mutating func hasProcessGrown(to size: Int, at now: Int) -> Bool {
+    guard processWatch.hasGrown(to: size) else { return false }
+    lastProcessGrowth = now
+    return true
+  }
+
+  /// How many cached bytes should go back, so that the process's peak is only what it needs.
+  mutating func surplus(inProcessOf size: Int, used: Int, _ ledger: borrowing Ledger) -> Int {
+    processWatch.surplus(process: size, held: ledger.counts.held, used: used, pageSize: pageSize)
+  }
+
+  mutating func noteProcessShrunk(by bytes: Int) { processWatch.noteReleased(bytes) }
+
+  /// In nanoseconds from now.
+  func nextLookAtProcess(at now: Int) -> Int {
+    now - max(lastProcessGrowth, idleWatch.lastActive) < Self.closeWatch
+      ? processWatch.interval : unlimited
+  }
+
+  /// The program has shrunk, so its earlier peak excuses nothing.
+  mutating func forgetProcessPeak() { processWatch = ProcessWatch() }
 
   /// The most that may be held before idle memory has to serve.
   private mutating func ceiling(

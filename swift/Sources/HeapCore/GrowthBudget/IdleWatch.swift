@@ -1,7 +1,7 @@
 /// Notices memory that is held and no longer needed. Times are in milliseconds.
 struct IdleWatch {
   private var operations = 0
-  private var lastActive = 0
+  private(set) var lastActive = 0
   /// When the program last used nearly all that is held, and the most and least it has used since.
   private var lastNeeded = 0
   private var peakSinceNeeded = 0

@@ -143,6 +143,18 @@ struct SlabCache: ~Copyable {
     return block.state == .live && block.requested > 0 ? [(block.address, block.requested)] : []
   }
 
+  /// While paused: the bytes of a slab's heap that no slot in use covers, in order.
+  func forEachGap(in block: Ref<Block>, _ body: (Range<Int>) -> Void) {
+    guard let slab = shards.map?[block.address], !slab.isFull else { return }
+    var start = block.offset
+    for slot in 0..<Int(slab.slotCount) where slab.slots[slot] & Slab.freeFlag == 0 {
+      let offset = block.offset + slot * Int(slab.slotSize)
+      if start < offset { body(start..<offset) }
+      start = offset + Int(slab.slotSize)
+    }
+    if start < block.end { body(start..<block.end) }
+  }
+
   /// While paused.
   func check(_ audit: inout Audit, _ store: borrowing BlockStore) {
     var emptyBytes = 0

@@ -6,6 +6,8 @@ struct Growth {
   var ceiling: Int
   /// Meanwhile nothing may be unmapped, and nothing asked about queued work.
   var isCapturing: Bool
+  /// The free block at whose start it must lie, if there is no choice.
+  var place: Ref<Block>?
 
   var backing: Backing { request.kind.backing }
   /// The arena's own. The setting may have changed while the request waited.

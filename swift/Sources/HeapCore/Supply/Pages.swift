@@ -24,7 +24,14 @@ struct Pages {
     let request = growth.request
     let room = max(0, ledger.room(for: growth.backing, within: growth.ceiling))
     guard request.size <= room + ledger.counts.held - store.used else { return nil }
-    let spot = if let aliased { aliased.steadySpot(growth, store) } else { cheapestSpot(growth) }
+    let spot: (block: Ref<Block>, offset: Int)? =
+      if let place = growth.place {
+        (place, place.offset)
+      } else if let aliased {
+        aliased.steadySpot(growth, store)
+      } else {
+        cheapestSpot(growth)
+      }
     let (free, offset) = if let spot { spot } else { (try reserveHeap(growth, &store, &ledger), 0) }
     // Claiming first keeps the block's own pages from counting as idle.
     let block = store.claim(free, at: offset, size: request.size, span: request.span)

@@ -1,0 +1,57 @@
+import CSystem
+import HeapCore
+
+/// The calls that see and steer which pages take RAM.
+extension System {
+  static var smallPageSize: Int { Int(getpagesize()) }
+
+  /// How many of the bytes, 2 MiB at most, are in RAM. If the system will not say, they all are.
+  func residentBytes(_ address: Address, _ length: Int) -> Int {
+    let start = Int(address).roundedDown(to: Self.smallPageSize)
+    let end = (Int(address) + length).roundedUp(to: Self.smallPageSize)
+    let resident = try? attempt(.mincore) { Int32(sys_bytes_in_core(Address(start), end - start)) }
+    return min(resident.map(Int.init) ?? length, length)
+  }
+
+  /// The process's memory in RAM that no file backs.
+  func anonymousBytes() -> Int? {
+    #if os(Linux)
+      guard let fields = text(of: "/proc/self/statm")?.utf8.split(separator: UInt8(ascii: " ")),
+        fields.count > 2, let resident = Int(Substring(fields[1])),
+        let shared = Int(Substring(fields[2]))
+      else { return nil }
+      return (resident - shared) * Self.smallPageSize
+    #else
+      nil
+    #endif
+  }
+}
+
+#if os(Linux)
+  extension System {
+    /// An estimate from a few places, which avoid the round offsets where rows begin.
+    func nonzeroBytes(_ address: Address, _ length: Int) -> Int {
+      let spots = Int(SYS_SPOTS)
+      let step = length / (2 * spots + 1) * 2
+      guard step >= 64 else { return length }
+      let count = try? attempt(.read) { sys_count_nonzero(address + Address(step / 2), step) }
+      return length / spots * Int(count ?? 0)
+    }
+
+    /// False if it was refused.
+    func advise(_ advice: Int32, _ address: Address, _ length: Int) -> Bool {
+      let start = UnsafeMutableRawPointer(bitPattern: address)
+      return (try? attempt(.madvise) { madvise(start, length, advice) }) != nil
+    }
+
+    /// Maps new memory in place of the old. Unlike `discard`, this also frees the tables of small
+    /// pages, which would keep huge ones from coming back.
+    func replace(_ address: Address, _ length: Int) throws(DeviceError) {
+      let start = UnsafeMutableRawPointer(bitPattern: address)
+      let flags = MAP_PRIVATE | MAP_ANON | MAP_NORESERVE | MAP_FIXED
+      try attempt(.mmap) {
+        mmap(start, length, PROT_READ | PROT_WRITE, flags, -1, 0) == start ? 0 : -1
+      }
+    }
+  }
+#endif

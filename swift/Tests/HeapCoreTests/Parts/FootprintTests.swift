@@ -1,0 +1,44 @@
+import Testing
+
+@testable import HeapCore
+
+@Suite struct ReputationTests {
+  @Test func trustGrowsWithTheLargestDenseBlock() {
+    var reputation = Reputation()
+    #expect(reputation.trusts(32.mebibytes, inBlockOf: 32.mebibytes, used: 0))
+    #expect(!reputation.trusts(200.mebibytes, inBlockOf: 200.mebibytes, used: 0))
+    reputation.noteDense(blockOf: 100.mebibytes, isCertain: true)
+    #expect(reputation.trusts(200.mebibytes, inBlockOf: 200.mebibytes, used: 0))
+  }
+
+  @Test func aSparseBlockCastsDoubtOnSizesNearItsOwnUntilItIsWritten() {
+    var reputation = Reputation()
+    reputation.noteUnwritten(100.mebibytes, inBlockOf: 128.mebibytes)
+    #expect(reputation.suspects(blockOf: 64.mebibytes, used: 0))
+    #expect(!reputation.suspects(blockOf: 4.mebibytes, used: 0))
+    #expect(!reputation.suspects(blockOf: 64.mebibytes, used: 8.gibibytes))
+    reputation.noteUnwritten(-100.mebibytes, inBlockOf: 128.mebibytes)
+    #expect(!reputation.suspects(blockOf: 64.mebibytes, used: 0))
+  }
+}
+
+@Suite struct ProcessWatchTests {
+  /// Sizes are in MiB. Returns what should go back when the tensors are freed and `rest` grows.
+  private func step(_ watch: inout ProcessWatch, tensors: Int, rest: Int) -> Int {
+    let (held, page) = (tensors.mebibytes, 2.mebibytes)
+    #expect(watch.surplus(process: held, held: held, used: held, pageSize: page) == 0)
+    _ = watch.surplus(process: held, held: held, used: 0, pageSize: page)
+    return watch.surplus(process: held + rest.mebibytes, held: held, used: 0, pageSize: page) >> 20
+  }
+
+  @Test func theCacheMayNotRaiseThePeak() {
+    var watch = ProcessWatch()
+    #expect(step(&watch, tensors: 1000, rest: 16) == 0)
+    #expect(step(&watch, tensors: 1000, rest: 300) == 300)
+  }
+
+  @Test func aFixedStepThatKeepsComingBackKeepsItsCache() {
+    var watch = ProcessWatch()
+    #expect((0..<5).map { _ in step(&watch, tensors: 1000, rest: 300) } == [300, 300, 0, 0, 0])
+  }
+}
