@@ -49,7 +49,7 @@ extension SpillFiles {
 
   /// Whole system pages. The blocks come in order, and ever wider gaps are bridged to keep it short.
   static func runs(covering blocks: some Sequence<Extent>) -> [Extent] {
-    let page = Int(getpagesize())
+    let page = System.smallPageSize
     var (runs, widestGap) = ([Extent](), 0)
     func add(_ next: Extent) {
       guard let last = runs.last, last.heap.base == next.heap.base,

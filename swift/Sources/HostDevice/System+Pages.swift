@@ -1,7 +1,7 @@
 import CSystem
 import HeapCore
 
-/// The calls that see and steer which pages take RAM.
+/// The calls that see which pages take RAM.
 extension System {
   static var smallPageSize: Int { Int(getpagesize()) }
 
@@ -36,22 +36,6 @@ extension System {
       guard step >= 64 else { return length }
       let count = try? attempt(.read) { sys_count_nonzero(address + Address(step / 2), step) }
       return length / spots * Int(count ?? 0)
-    }
-
-    /// False if it was refused.
-    func advise(_ advice: Int32, _ address: Address, _ length: Int) -> Bool {
-      let start = UnsafeMutableRawPointer(bitPattern: address)
-      return (try? attempt(.madvise) { madvise(start, length, advice) }) != nil
-    }
-
-    /// Maps new memory in place of the old. Unlike `discard`, this also frees the tables of small
-    /// pages, which would keep huge ones from coming back.
-    func replace(_ address: Address, _ length: Int) throws(DeviceError) {
-      let start = UnsafeMutableRawPointer(bitPattern: address)
-      let flags = MAP_PRIVATE | MAP_ANON | MAP_NORESERVE | MAP_FIXED
-      try attempt(.mmap) {
-        mmap(start, length, PROT_READ | PROT_WRITE, flags, -1, 0) == start ? 0 : -1
-      }
     }
   }
 #endif

@@ -25,10 +25,12 @@ struct System {
 
   // MARK: Memory
 
+  private static var anonymous: Int32 { MAP_PRIVATE | MAP_ANON | MAP_NORESERVE }
+
   /// Addresses with no memory behind them. With `address`, it replaces what is mapped there.
   @discardableResult
   func reserve(_ length: Int, at address: Address? = nil) throws(DeviceError) -> Address {
-    try map(length, at: address, .none, flags: MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, file: -1)
+    try map(length, at: address, .none, flags: Self.anonymous, file: -1)
   }
 
   func map(file: Int32, _ length: Int, at address: Address, _ access: Access, isShared: Bool)
@@ -48,7 +50,7 @@ struct System {
 
   func preferHugePages(_ address: Address, _ length: Int) {
     #if os(Linux)
-      _ = try? attempt(.madvise) { madvise(pointer(address), length, MADV_HUGEPAGE) }
+      _ = advise(MADV_HUGEPAGE, address, length)
     #endif
   }
 
@@ -62,6 +64,17 @@ struct System {
   }
 
   #if os(Linux)
+    /// False if it was refused.
+    func advise(_ advice: Int32, _ address: Address, _ length: Int) -> Bool {
+      (try? attempt(.madvise) { madvise(pointer(address), length, advice) }) != nil
+    }
+
+    /// Maps new memory in place of the old. Unlike `discard`, this also frees the tables of small
+    /// pages, which would keep huge ones from coming back.
+    func replace(_ address: Address, _ length: Int) throws(DeviceError) {
+      _ = try map(length, at: address, .readWrite, flags: Self.anonymous, file: -1)
+    }
+
     func move(_ source: Address, to target: Address, _ length: Int) throws(DeviceError) {
       try attempt(.mremap) { sys_move_pages(source, target, length) }
     }

@@ -19,7 +19,7 @@ public struct SystemMemory {
     cgroups = Cgroup.enclosing(system: system, root: root)
     physical =
       system.text(of: root + "/proc/meminfo")?.number(after: "MemTotal:")?.kibibytes
-      ?? sysconf(Int32(_SC_PHYS_PAGES)) * Int(getpagesize())
+      ?? sysconf(Int32(_SC_PHYS_PAGES)) * System.smallPageSize
     size = cgroups.compactMap { $0.limit(system) }.reduce(physical, min)
   }
 
