@@ -12,17 +12,6 @@ namespace {
 // A huge page.
 constexpr size_t kChunk = 2 << 20;
 
-// Calls visit(start, length) for each part of the bytes that lies in one aligned `unit`.
-template <typename Visit>
-void for_each_part(void* address, size_t size, size_t unit, Visit visit) {
-  char* const end = static_cast<char*>(address) + size;
-  for (char* part = static_cast<char*>(address); part < end;) {
-    size_t length = std::min<size_t>(end - part, unit - reinterpret_cast<uintptr_t>(part) % unit);
-    visit(part, length);
-    part += length;
-  }
-}
-
 // Reading a hole in the spill file dirties nothing.
 void zero_spilled(char* part, size_t length) {
   bool is_zero = length == kChunk && part[0] == 0 && std::memcmp(part, part + 1, kChunk - 1) == 0;
@@ -63,5 +52,12 @@ void zero_resident(char* part, size_t length) { std::memset(part, 0, length); }
 }  // namespace
 
 void zero_lazily(void* address, size_t size, bool is_spilled) {
-  for_each_part(address, size, kChunk, is_spilled ? zero_spilled : zero_resident);
+  const auto zero = is_spilled ? zero_spilled : zero_resident;
+  char* const end = static_cast<char*>(address) + size;
+  for (char* part = static_cast<char*>(address); part < end;) {
+    size_t length =
+        std::min<size_t>(end - part, kChunk - reinterpret_cast<uintptr_t>(part) % kChunk);
+    zero(part, length);
+    part += length;
+  }
 }
