@@ -48,9 +48,6 @@ class Analysis:
         """What really happened where the trace says, and otherwise the chosen policy's replay."""
         return self.recorded or self.runs[self.setup.policy].timeline
 
-    def owner(self, number: int) -> Owner:
-        return self.trace.owners.get(number, Owner())
-
 
 def analyse(trace: Trace, setup: Setup) -> Analysis:
     handovers = Handovers()
@@ -120,4 +117,4 @@ def _look_at_peak(analysis: Analysis, handovers: Handovers) -> None:
     analysis.sizes = shares_of(blocks["bytes"], blocks["bytes"])
     if analysis.trace.owners:
         shares = shares_of(handovers.last_owners(blocks), blocks["bytes"])
-        analysis.owners = added_up(shares, analysis.owner)
+        analysis.owners = added_up(shares, analysis.trace.owner)

@@ -78,16 +78,16 @@ def _limit_met(analysis: Analysis) -> str:
 
 
 def _request(analysis: Analysis, request: Request) -> str:
-    name = name_of(analysis.owner(request.owner))
+    name = name_of(analysis.trace.owner(request.owner))
     return f"request for {format_size(request.bytes)}" + f" by {name}" * (name != UNKNOWN)
 
 
 def _where(request: Request) -> str:
     live = f"with {format_size(request.at.live)} live"
-    return f"{live} and a limit of {describe_limit(request.limit)}" if request.limit else live
+    return f"{live} and a limit of {_limit(request.limit)}" if request.limit else live
 
 
-def describe_limit(limit: Limit) -> str:
+def _limit(limit: Limit) -> str:
     source = _LIMITS.get(limit.name)
     return format_size(limit.bytes) + (f", which is {source}" if source else "")
 

@@ -19,10 +19,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 def growing_owners(trace: Trace, handovers: Handovers, last_event: int) -> dict[Owner, Share]:
-    def owner(number: int) -> Owner:
-        return trace.owners.get(number, Owner())
-
-    return _growing(trace, last_event, handovers.last_owners, _Holders(owner), lambda key: key)
+    return _growing(
+        trace, last_event, handovers.last_owners, _Holders(trace.owner), lambda key: key
+    )
 
 
 def growing_sizes(trace: Trace, last_event: int) -> dict[int, Share]:

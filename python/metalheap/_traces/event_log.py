@@ -15,7 +15,6 @@ from metalheap._traces.schema import (
     OP_NAMES,
     OWNER_FIELDS,
     Op,
-    Owner,
 )
 from metalheap._traces.source import Source
 from metalheap._traces.table import Header, read_rows
@@ -103,7 +102,7 @@ def _learn_names(trace: Trace, definitions: Events) -> None:
             trace.labels[number] = name
         elif owner > 0:
             known = {OWNER_FIELDS[op]: name.casefold() if op == Op.ROLE else name}
-            trace.owners[owner] = trace.owners.get(owner, Owner())._replace(**known)
+            trace.owners[owner] = trace.owner(owner)._replace(**known)
 
 
 def _check_cells(source: Source, events: Events) -> None:

@@ -50,6 +50,9 @@ class Trace:
     names: list[str] = field(default_factory=list)
     """Like `owners` and `labels`, it is whole once the events have been read."""
 
+    def owner(self, number: int) -> Owner:
+        return self.owners.get(number, Owner())
+
     def label(self, mark: int) -> str:
         return self.labels.get(mark, f"mark {mark}")
 
