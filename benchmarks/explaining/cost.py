@@ -9,7 +9,8 @@ from collections.abc import Callable
 import torch
 
 import metalheap
-from benchmarks.explaining import MODELS, run_model
+from benchmarks.explaining import run_model
+from benchmarks.models import MODELS
 from benchmarks.recording_overhead import tiny_training
 
 

@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 import metalheap
-from benchmarks.explaining import MODELS, run_model
+from benchmarks.explaining import run_model
+from benchmarks.models import MODELS
 from metalheap._bench.formatting import format_mebibytes
 from metalheap._bench.peers import METALHEAP, PEERS
 from metalheap._bench.process import Process, ready

@@ -1,1 +1,3 @@
 """Model workloads: `python -m benchmarks.models`."""
+
+MODELS = ("bert", "resnet", "llama", "elementwise")

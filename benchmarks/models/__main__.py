@@ -2,6 +2,7 @@
 
 import sys
 
+from benchmarks.models import MODELS
 from metalheap._bench.runner import Workload, python_workload
 from metalheap._bench.suite import Suite
 
@@ -11,5 +12,5 @@ def make_workload(name: str, device: str, scale: float) -> Workload:
 
 
 if __name__ == "__main__":
-    suite = Suite("metalheap-models", ("bert", "resnet", "llama", "elementwise"), make_workload)
+    suite = Suite("metalheap-models", MODELS, make_workload)
     sys.exit(suite.main(__doc__))

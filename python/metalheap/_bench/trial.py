@@ -21,7 +21,7 @@ class Trial:
         self.device = torch.device(device)
         self.notes: dict[str, float] = {}
         self._scale = scale
-        self._seconds = 0.0
+        self.seconds = 0.0
         self._page_faults = 0
         self._hash = hashlib.sha256()
         self._has_result = False
@@ -38,7 +38,7 @@ class Trial:
         faults, start = kernel.page_faults(), time.perf_counter()
         yield
         self._wait_for_device()
-        self._seconds += time.perf_counter() - start
+        self.seconds += time.perf_counter() - start
         self._page_faults += kernel.page_faults() - faults
 
     def add_result(self, tensor: torch.Tensor) -> None:
@@ -56,11 +56,11 @@ class Trial:
         _report(case=case, seconds=seconds, per_call=True)
 
     def report_totals(self, case: str) -> None:
-        if not self._seconds:
+        if not self.seconds:
             return
         _report(
             case=case,
-            seconds=self._seconds,
+            seconds=self.seconds,
             peak_bytes=max(0, kernel.resident_bytes().peak - self._resident_at_start),
             page_faults=self._page_faults,
             digest=self._hash.hexdigest() if self._has_result else None,
