@@ -66,6 +66,10 @@ FILES = {
 }
 
 
+def test_every_stored_file_has_its_expectations():
+    assert {path.name for path in STORED.iterdir()} == {*FILES, "owners.csv"}
+
+
 @pytest.mark.parametrize("path", [STORED / name for name in FILES], ids=lambda path: path.name)
 def test_a_released_recording_opens_whole(path):
     device, rows, peak_live = FILES[path.name]
