@@ -35,7 +35,7 @@ swift_library(
 include(cmake/Metal.cmake)
 
 install(TARGETS metalheap LIBRARY DESTINATION metalheap)
-install(FILES cpp/include/metalheap.h DESTINATION metalheap/include)
+install(DIRECTORY cpp/include/ DESTINATION metalheap/include)
 install(DIRECTORY cpp/torch/ DESTINATION metalheap/adapters)
 
 if(METALHEAP_PYTHON)

@@ -92,7 +92,7 @@ def _fingerprint(*options: str) -> str:
     digest = hashlib.sha256(
         repr((torch.version.git_version, sys.platform, platform.machine(), options)).encode()
     )
-    for source in [PACKAGE / "include" / "metalheap.h", *sorted(PACKAGE.glob("adapters/*.*"))]:
+    for source in sorted([*PACKAGE.glob("include/*.h"), *PACKAGE.glob("adapters/*.*")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -50,6 +50,7 @@ enum {
   cu_location_host_numa = 3,
   cu_access_read_write = 3,
   cu_event_disable_timing = 2,
+  cu_stream_non_blocking = 1,
   cu_capture_mode_relaxed = 2
 };
 

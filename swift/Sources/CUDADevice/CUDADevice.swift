@@ -4,12 +4,13 @@ import HostDevice
 /// One NVIDIA GPU, through the driver's virtual memory calls. A heap is a range of addresses, and
 /// its pages are the GPU's own or, when spilled, the host's.
 public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasing, PeerSharing,
-  Accounting
+  Accounting, Copying
 {
   public let traits: DeviceTraits
   private let gpu: GPU
   private let host = SystemMemory()
   private let releases: Releases
+  private let link: Link
   private var table: AliasTable<DriverMapper>
   private var latestCapacity = 0
   private var latestOutside = 0
@@ -17,6 +18,7 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
   public init(ordinal: Int) throws(DeviceError) {
     gpu = try GPU(ordinal: ordinal)
     releases = Releases(on: gpu)
+    link = Link(of: gpu)
     table = AliasTable(DriverMapper(on: gpu, releases: releases))
     var traits = DeviceTraits(
       name: "cuda", size: gpu.size, maxBufferLength: max(gpu.size, host.size), alignment: 512,
@@ -135,6 +137,19 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
   /// so use it on others without saying so. The stream may also have been destroyed by now.
   public func makeEpochFence(on stream: Stream) throws(DeviceError) -> Fence {
     try gpu.makeEventOnAllStreams(orOn: stream)
+  }
+
+  /// Pages are unmapped after an event on every stream, which must cover those of the copies.
+  public var canCopy: Bool { gpu.driver.recordContextEvent != nil && !gpu.sharesHostMemory }
+
+  public func startCopy(from source: Extent, to target: Extent, after stream: Stream)
+    throws(DeviceError) -> (fence: Fence, stream: Stream)
+  {
+    try link.startCopy(from: source, to: target, after: stream)
+  }
+
+  public func awaitCopy(_ fence: Fence, for stream: Stream) -> Int {
+    link.awaitCopy(fence, for: stream)
   }
 
   public func hasPassed(_ fence: Fence) -> Bool { gpu.hasPassed(fence) }

@@ -36,10 +36,17 @@ struct Driver {
   let unmap: @convention(c) (Address, Int) -> Status
   let setAccess: @convention(c) (Address, Int, UnsafePointer<cu_access>, Int) -> Status
   let fill: @convention(c) (Address, UInt8, Int, Handle) -> Status
+  let copy: @convention(c) (Address, Address, Int, Handle) -> Status
+
+  let createStream: @convention(c) (Out<Handle>, UInt32) -> Status
+  let destroyStream: @convention(c) (Handle) -> Status
+  let followEvent: @convention(c) (Handle, Handle, UInt32) -> Status
 
   let createEvent: @convention(c) (Out<Handle>, UInt32) -> Status
   let destroyEvent: @convention(c) (Handle) -> Status
   let queryEvent: @convention(c) (Handle) -> Status
+  let awaitEvent: @convention(c) (Handle) -> Status
+  let timeBetween: @convention(c) (Out<Float>, Handle, Handle) -> Status
   let recordEvent: @convention(c) (Handle, Handle) -> Status
   /// Since CUDA 12.5.
   let recordContextEvent: (@convention(c) (Handle, Handle) -> Status)?
@@ -88,6 +95,12 @@ struct Driver {
     unmap = try find("cuMemUnmap")
     setAccess = try find("cuMemSetAccess")
     fill = try find("cuMemsetD8Async")
+    copy = try find("cuMemcpyAsync")
+    createStream = try find("cuStreamCreate")
+    destroyStream = try find("cuStreamDestroy_v2")
+    followEvent = try find("cuStreamWaitEvent")
+    awaitEvent = try find("cuEventSynchronize")
+    timeBetween = try find("cuEventElapsedTime")
     createEvent = try find("cuEventCreate")
     destroyEvent = try find("cuEventDestroy_v2")
     queryEvent = try find("cuEventQuery")

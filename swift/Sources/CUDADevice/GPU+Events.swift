@@ -44,9 +44,13 @@ extension GPU {
     }
   }
 
-  private func makeEvent(recordedBy record: (Fence) -> Status) throws(DeviceError) -> Fence {
+  /// Expects the context.
+  func makeEvent(isTimed: Bool = false, recordedBy record: (Fence) -> Status) throws(DeviceError)
+    -> Fence
+  {
     var event: Fence = 0
-    try driver.check(driver.createEvent(&event, UInt32(cu_event_disable_timing)), "make an event")
+    let flags = UInt32(isTimed ? 0 : cu_event_disable_timing)
+    try driver.check(driver.createEvent(&event, flags), "make an event")
     let status = record(event)
     if status != 0 { _ = driver.destroyEvent(event) }
     try driver.check(status, "record an event")
@@ -65,7 +69,7 @@ extension GPU {
   private static var defaultStreams: Range<Stream> { 0x8000..<0x8100 }
 
   /// The driver would follow a made-up number as a pointer. 1 and 2 are its own named streams.
-  private static func handle(of stream: Stream) -> Handle {
+  static func handle(of stream: Stream) -> Handle {
     (3..<65536).contains(stream) ? 0 : stream
   }
 }

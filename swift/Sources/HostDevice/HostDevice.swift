@@ -3,13 +3,17 @@ import HeapCore
 /// The process's own memory, with files on disk past the limit.
 public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   public private(set) var bound: Bound
-  private let system: System
-  private let memory: SystemMemory
+  let system: System
+  let memory: SystemMemory
   private let limits: ProcessLimits
   private let pageSize = 2.mebibytes
   var anonymous: AnonymousMemory
   private var spill: SpillFiles
   private var children: Children
+  #if os(Linux)
+    let hints: HintLines
+    var adoptions: Adoptions
+  #endif
   /// The addresses of resident heaps.
   private var reserved = 0
   private var lastCapacity: (bytes: Int, validUntil: Int, limits: (Int, Int))?
@@ -29,6 +33,8 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
 
   public var spillPlace: String? { "the disk under \(spill.folder.path)" }
 
+  var spillFolder: SpillFolder { spill.folder }
+
   public convenience init() { self.init(system: System()) }
 
   init(system: System, root: String = "") {
@@ -39,9 +45,19 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
     anonymous = AnonymousMemory(system: system, pageSize: pageSize)
     spill = SpillFiles(system: system, pageSize: pageSize)
     children = Children(system: system)
+    #if os(Linux)
+      hints = HintLines { System().hint($0, $1) }
+      adoptions = Adoptions(system: system)
+    #endif
   }
 
-  deinit { children.forgetAll() }
+  deinit {
+    children.forgetAll()
+    #if os(Linux)
+      hints.stop()
+      adoptions.closeAll()
+    #endif
+  }
 
   /// Our own growth does not change the answer, so it serves for 50 times what it cost.
   public func capacity(resident: Int) -> Int {
@@ -139,6 +155,9 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   public func didForkInChild(live: some Sequence<Extent>) {
     children.forgetAll()
     spill.isolate(live: live)
+    #if os(Linux)
+      adoptions.isolate()
+    #endif
     lastCapacity = nil
   }
 
@@ -147,5 +166,5 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
 
 // Declared here because the linker drops a file of a static library that nothing refers to.
 #if os(Linux)
-  extension HostDevice: DemandPaging {}
+  extension HostDevice: DemandPaging, Hinting, Adopting {}
 #endif

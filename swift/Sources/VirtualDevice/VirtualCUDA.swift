@@ -1,6 +1,6 @@
 import HeapCore
 
-public final class VirtualCUDA: VirtualPages, PageAliasing, Fencing {
+public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
   private final class Mapper: PageMapper {
     let pageSize = DeviceTraits.cudaPageSize
     let queue: ScriptedQueue
@@ -14,6 +14,8 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Fencing {
     func isOver(_ departure: ScriptedQueue.Position) -> Bool { queue.hasPassed(departure) }
   }
 
+  public let link = VirtualLink(.pcie)
+  private var copyEnds: [Fence: Int] = [:]
   private var table: AliasTable<Mapper>
   private var fences: [Fence: ScriptedQueue.Position] = [:]
   /// Of pages and of fences.
@@ -59,6 +61,24 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Fencing {
 
   public func releaseFence(_ fence: Fence) {
     expect(fences.removeValue(forKey: fence) != nil, "a fence released twice")
+    copyEnds[fence] = nil
+  }
+
+  public var canCopy: Bool { true }
+
+  public func startCopy(from source: Extent, to target: Extent, after stream: Stream)
+    throws(DeviceError) -> (fence: Fence, stream: Stream)
+  {
+    expect(source.heap.backing != target.heap.backing, "a copy within one backing")
+    let direction: Direction = target.heap.backing == .resident ? .fetch : .eviction
+    let line = Stream.max - Stream(direction.rawValue)
+    let fence = try makeFence(on: line)
+    copyEnds[fence] = link.start(direction, bytes: source.length)
+    return (fence, line)
+  }
+
+  public func awaitCopy(_ fence: Fence, for stream: Stream) -> Int {
+    link.wait(until: copyEnds[fence] ?? 0)
   }
 
   public func synchronize() { queue.waitForAll() }

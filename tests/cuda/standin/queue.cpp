@@ -167,6 +167,21 @@ CUresult cuEventQuery(CUevent event) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuEventSynchronize(CUevent event) {
+  ENTER();
+  require(!state.is_capturing(), "waited for an event during a capture");
+  for (const auto& [stream, mark] : known(event)->marks) run_until(stream, mark);
+  return CUDA_SUCCESS;
+}
+
+// Nothing takes any time here. The header would give it the name of a later version.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  ENTER();
+  *milliseconds = 0;
+  return cuEventQuery(start) == CUDA_SUCCESS ? cuEventQuery(end) : CUDA_ERROR_NOT_READY;
+}
+
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   ENTER();
   require(!resolve(stream)->is_capturing, "made a graph wait for work outside it");
@@ -207,6 +222,11 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, 
     write(gpu, target, bytes.data(), size);
   };
   return enqueue(stream, {copy, {{target, size}, {source, size}}});
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {
+  ENTER();
+  return cuMemcpyDtoDAsync(target, source, size, stream);
 }
 
 CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t size) {

@@ -130,6 +130,7 @@ extension Allocator {
     store.register(block)
     budget.note(used: store.used, ledger)
     ledger.countAllocation(of: request.requested)
+    watchlist.note(live: ledger.counts.live)
     inFlight.handOut(block)
     let address = block.address
     ledger.record(

@@ -14,6 +14,7 @@ extension Allocator {
   @inline(never)
   func climbLadder(_ request: Request) throws(AllocatorError) -> Ref<Block> {
     var attempt = Attempt(request: request)
+    wakePagerIfDue(for: request)
     while true {
       slabs.recallLoans(&store, &ledger)
       inFlight.reclaim(&store, &ledger)
@@ -25,6 +26,8 @@ extension Allocator {
       refreshLimit()
       if let block = grow(&attempt, within: ledger.counts.limit) { return block }
 
+      if pagerLine?.hasMadeRoom == true, askPagerForRoom(&attempt) { continue }
+
       if attempt.flushes == 0 { ledger.countRetry() }
       if mayGainByPurging(attempt), purge(.resident) > 0,
         let block = grow(&attempt, within: ledger.counts.limit)
@@ -32,7 +35,7 @@ extension Allocator {
         return block
       }
 
-      guard shouldFlush(attempt) else { break }
+      guard shouldFlush(attempt) else { if askPagerForRoom(&attempt) { continue } else { break } }
       let outcome = flushAndWait(&attempt)
       if outcome == .interrupted { throw .interrupted }
       if outcome == .unsafe {
@@ -44,6 +47,7 @@ extension Allocator {
     if let block = page(&attempt) { return block }
 
     // Idle spilled memory counts against the hard limit, and takes up address space and disk.
+    if dropTwins() { _ = flushAndWait(&attempt) }
     if purge() > 0, let block = grow(&attempt, within: ledger.counts.limit) ?? page(&attempt) {
       return block
     }

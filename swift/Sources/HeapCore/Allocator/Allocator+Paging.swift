@@ -7,11 +7,18 @@ extension Allocator {
   }
 
   func page(_ attempt: inout Attempt) -> Ref<Block>? {
-    guard settings.permitExceedingSystemRAM, let spilling = abilities.spilling,
-      !isPagingRefused(&attempt), let block = spilledBlock(&attempt, on: spilling)
+    guard settings.permitExceedingSystemRAM, !isPagingRefused(&attempt),
+      let block = spill(&attempt, mayStraddle: true)
+    else { return nil }
+    if traits.paysForEachSpilledAccess && spillPlanner == nil { spillPlanner = SpillPlanner() }
+    return block
+  }
+
+  func spill(_ attempt: inout Attempt, mayStraddle: Bool = false) -> Ref<Block>? {
+    guard let spilling = abilities.spilling,
+      let block = spilledBlock(&attempt, on: spilling, mayStraddle: mayStraddle)
     else { return nil }
     warnOfPaging(attempt.request, on: spilling, isFirst: ledger.beginExceeding())
-    if traits.paysForEachSpilledAccess && spillPlanner == nil { spillPlanner = SpillPlanner() }
     return block
   }
 
@@ -36,7 +43,12 @@ extension Allocator {
     if spillPlanner?.isObsolete(limit: ledger.counts.limit) == true { spillPlanner = nil }
   }
 
-  private func isPagingRefused(_ attempt: inout Attempt) -> Bool {
+  /// What the setting leaves for spilled blocks.
+  var spillLimit: Int {
+    settings.spillLimit.map { $0 - (abilities.adopting?.adoptedBytes ?? 0) } ?? unlimited
+  }
+
+  func isPagingRefused(_ attempt: inout Attempt) -> Bool {
     guard !ledger.counts.exceedingSystemRAM, let refuses = pagingCallback else { return false }
     lock.unlock()
     let isRefused = refuses(attempt.request.requested)
@@ -47,7 +59,9 @@ extension Allocator {
     return true
   }
 
-  private func spilledBlock(_ attempt: inout Attempt, on spilling: any Spilling) -> Ref<Block>? {
+  private func spilledBlock(_ attempt: inout Attempt, on spilling: any Spilling, mayStraddle: Bool)
+    -> Ref<Block>?
+  {
     // Large blocks on pages go through `grow` even when cached, to be recycled.
     if !attempt.request.kind.isLarge || hasBuffers,
       let block = cachedBlock(for: attempt.request.spilled)
@@ -61,9 +75,11 @@ extension Allocator {
       attempt.refusal = error.cause
       return nil
     }
-    let ceiling = min(capacity, settings.spillLimit ?? unlimited)
+    let ceiling = min(capacity, spillLimit)
     (attempt.refusal, attempt.remedy) = (nil, nil)
-    if let block = straddlingBlock(for: attempt.request, within: ceiling) { return block }
+    if mayStraddle, let block = straddlingBlock(for: attempt.request, within: ceiling) {
+      return block
+    }
     if let block = grow(&attempt, .spill, within: ceiling) { return block }
     if attempt.refusal == nil && ledger.counts.held + attempt.request.size <= ledger.hardLimit {
       let (spilled, place) = (ledger.counts.spilled, spilling.spillPlace ?? "spill memory")

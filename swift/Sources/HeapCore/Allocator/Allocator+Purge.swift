@@ -2,6 +2,8 @@
 extension Allocator {
   public func emptyCache() {
     releasingAfterTheLock {
+      dropTwins()
+      abilities.adopting?.releaseAbandoned()
       inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
       releaseGaps()
@@ -14,6 +16,7 @@ extension Allocator {
     releasingAfterTheLock {
       guard !isOrphaned, !inFlight.isCapturing else { return }
       slabs.recallLoans(&store, &ledger)
+      abilities.adopting?.releaseAbandoned()
       let stats = snapshot()
       let isPressed = abilities.pressure?.takePressureEvent() == true
       let surplus = budget.surplus(

@@ -16,6 +16,7 @@ extension Allocator {
       request.size <= block.size || extend(block, for: request)
     else { return false }
     if request.size < block.size { store.shorten(block, to: request.size) }
+    if !watchlist.isEmpty { endWatch(of: address) }
     store.unregister(block)
     ledger.countFree(of: block.requested)
     ledger.record(.free, address: address)

@@ -7,6 +7,7 @@ extension Allocator {
         store.check(&audit, alignment: traits.alignment)
         slabs.check(&audit, store)
         inFlight.check(&audit, store)
+        if !isOrphaned { watchlist.check(&audit, store) }
         checkLedger(&audit)
       }
       for misuse in abilities.misuse?.violations ?? [] {
@@ -24,7 +25,7 @@ extension Allocator {
       switch block.state {
       case .live: audit.live += block.requested
       case .deferred, .parkedBusy, .waiting: audit.inFlight += block.requested
-      case .free, .headroom, .slab, .parked, .quarantined: break
+      case .free, .headroom, .slab, .parked, .quarantined, .twin: break
       }
     }
     let (counts, heaps) = (ledger.counts, Array(store.allHeaps))

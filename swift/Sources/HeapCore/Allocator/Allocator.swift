@@ -33,6 +33,9 @@ public final class Allocator: @unchecked Sendable {
   var unsaidWarning: String?
   /// Only while the program keeps passing the limit, on a device where the choice matters.
   var spillPlanner: SpillPlanner?
+  /// Empty unless there is a `pagerLine`.
+  var watchlist = Watchlist()
+  var pagerLine: PagerLine?
 
   /// With `isTended`, a background thread returns the cache when it is idle or RAM is short.
   public init(device: any Device, settings: Settings = Settings(), isTended: Bool = false)

@@ -40,30 +40,13 @@ enum Registry {
 
   static func startTending() {
     guard sys_load(isTending) == 0, sys_exchange(isTending, 1) == 0 else { return }
-    var attributes = pthread_attr_t()
-    pthread_attr_init(&attributes)
-    pthread_attr_setdetachstate(&attributes, Int32(PTHREAD_CREATE_DETACHED))
-    // The default of 8 MiB would count against RLIMIT_DATA.
-    pthread_attr_setstacksize(&attributes, 2.mebibytes)
-    // The thread inherits the mask, so the program's signals never land on it.
-    var (everySignal, usualMask) = (sigset_t(), sigset_t())
-    sigfillset(&everySignal)
-    pthread_sigmask(SIG_SETMASK, &everySignal, &usualMask)
-    #if os(Linux)
-      var thread = pthread_t()
-    #else
-      var thread: pthread_t?
-    #endif
-    if pthread_create(&thread, &attributes, { _ in Registry.tendForEver() }, nil) != 0 {
-      sys_store(isTending, 0)
-    }
-    pthread_sigmask(SIG_SETMASK, &usualMask, nil)
-    pthread_attr_destroy(&attributes)
+    guard let thread = startThread({ tendForEver() }) else { return sys_store(isTending, 0) }
+    pthread_detach(thread)
   }
 
   static func hurry() { sys_raise_flag(isHurried) }
 
-  private static func tendForEver() -> UnsafeMutableRawPointer? {
+  private static func tendForEver() {
     let interval = 100_000_000
     var (nextTending, pause) = (monotonicNanoseconds() + interval, interval)
     while true {

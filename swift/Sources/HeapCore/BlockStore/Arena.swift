@@ -25,6 +25,8 @@ struct Arena: Linked {
   var busy: SizeIndex
   var busyInOrder = BlockQueue()
   var heaps = LinkedList<Heap>()
+  /// The bytes of all its blocks but unused ones.
+  var used = 0
   /// A sealed arena serves no more requests, and goes when its last heap does.
   var isSealed = false
   /// Its heaps are the parent's spill files, so nothing may be written or discarded in them.

@@ -18,6 +18,8 @@ struct Block: Linked {
     case waiting
     /// Freed, but a forked child can still read it.
     case quarantined
+    /// A copy of a live block, in the other backing.
+    case twin
   }
 
   /// Its links in a `SizeIndex`.

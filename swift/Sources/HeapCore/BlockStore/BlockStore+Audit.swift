@@ -22,6 +22,9 @@ extension BlockStore {
     audit.expect(
       arena.heaps.allSatisfy { ($0.pages != nil) == arena.isPaged }, "an arena's heaps are alike")
     let blocks = arena.heaps.flatMap(\.blocks)
+    audit.expect(
+      arena.used == blocks.reduce(0) { $0 + ($1.isUnused ? 0 : $1.size) },
+      "an arena's blocks add up")
     func matches(_ listed: some Sequence<Ref<Block>>, _ states: [Block.State]) -> Bool {
       listed.map(\.pointer).sorted()
         == blocks.filter { states.contains($0.state) }.map(\.pointer).sorted()

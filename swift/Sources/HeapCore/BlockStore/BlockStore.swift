@@ -24,6 +24,21 @@ struct BlockStore: ~Copyable {
     addresses.destroy()
   }
 
+  /// The resident bytes that no request can have: blocks in use, and all of a private pool.
+  var residentTaken: Int {
+    var bytes = 0
+    for arena in arenas where arena.backing == .resident {
+      guard arena.isPrivate || arena.isSealed else {
+        bytes += arena.used
+        continue
+      }
+      for heap in arena.heaps where arena.isPrivate || !heap.isEmpty {
+        bytes += heap.held - heap.spilledTail
+      }
+    }
+    return bytes
+  }
+
   // MARK: Blocks
 
   /// Makes sure that a new heap, a `claim` and a `register` have the records that they need.
@@ -37,6 +52,7 @@ struct BlockStore: ~Copyable {
     let block = arena.carve(free, at: offset, size: size, records: &records)
     block.address = block.heap.memory.base &+ Address(truncatingIfNeeded: offset)
     used &+= size
+    arena.used &+= size
     arena.lane.used &+= size
     if span > size { keepHeadroom(after: block, size: span - size) }
     return block
@@ -47,6 +63,7 @@ struct BlockStore: ~Copyable {
   mutating func release(_ block: Ref<Block>) {
     let arena = block.arena
     used &-= block.size
+    arena.used &-= block.size
     arena.lane.used &-= block.size
     if let after = block.after, after.state == .headroom { releaseHeadroom(after) }
     arena.coalesce(block, records: &records)

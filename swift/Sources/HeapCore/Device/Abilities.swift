@@ -119,6 +119,9 @@ struct Abilities {
   let misuse: (any MisuseReporting)?
   let accounting: (any Accounting)?
   let demandPaging: (any DemandPaging)?
+  let copying: (any Copying)?
+  let hinting: (any Hinting)?
+  let adopting: (any Adopting)?
 
   init(of device: any Device) {
     queue = device as? any Queueing
@@ -133,5 +136,8 @@ struct Abilities {
     misuse = device as? any MisuseReporting
     accounting = device as? any Accounting
     demandPaging = device as? any DemandPaging
+    copying = (device as? any Copying).flatMap { $0.canCopy ? $0 : nil }
+    hinting = device as? any Hinting
+    adopting = device as? any Adopting
   }
 }

@@ -87,6 +87,17 @@ struct Owners: ~Copyable {
     entries.recycle(entry)
   }
 
+  /// The same block has a new address. Returns its owner.
+  mutating func move(_ address: Address, to new: Address) -> Owner {
+    guard let entry = byAddress[address] else { return 0 }
+    byAddress.remove(entry)
+    entry.address = new
+    byAddress.insert(entry)
+    recent.add(.free, address, bytes: entry.bytes, owner: entry.owner)
+    recent.add(.alloc, new, bytes: entry.bytes, owner: entry.owner)
+    return entry.owner
+  }
+
   /// As if the block had always been that owner's. False if nothing changed.
   mutating func give(_ address: Address, to owner: Owner) -> Bool {
     guard let entry = byAddress[address], entry.owner != owner, reserveAccount(for: owner) else {

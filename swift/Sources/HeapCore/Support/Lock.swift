@@ -7,6 +7,7 @@ public struct Lock: @unchecked Sendable {
   public init() { pthread_mutex_init(mutex, nil) }
 
   @inline(__always) public func lock() { if pthread_mutex_trylock(mutex) != 0 { wait() } }
+  public func lockIfFree() -> Bool { pthread_mutex_trylock(mutex) == 0 }
   @inline(__always) public func unlock() { pthread_mutex_unlock(mutex) }
 
   @inline(__always)

@@ -1,0 +1,93 @@
+/// What an allocator and its `Pager` ask of each other.
+extension Allocator {
+  struct Outlook {
+    /// The watched blocks that have been freed since the last look.
+    var ended: [Address]
+    var counts: Stats
+    /// The resident bytes that no request can have.
+    var taken: Int
+    /// How much more has been live since the latest operator ended.
+    var transient: Int
+    var isCapturing: Bool
+    var isRecording: Bool
+  }
+
+  func connect(_ line: PagerLine?) {
+    lock.holding {
+      if !isOrphaned { dropTwins() }
+      (watchlist, pagerLine) = (Watchlist(), line)
+    }
+  }
+
+  func outlook(endsOperator: Bool) -> Outlook {
+    lock.holding {
+      let live = ledger.counts.live
+      return Outlook(
+        ended: watchlist.takeEnded(), counts: ledger.counts, taken: store.residentTaken,
+        transient: endsOperator ? watchlist.takeMostLive(now: live) - live : 0,
+        isCapturing: inFlight.isCapturing, isRecording: ledger.isRecording)
+    }
+  }
+
+  /// Describes the large block that starts there, if one does, and notes its end from now on.
+  func watch(_ address: Address) -> (requested: Int, isSpilled: Bool)? {
+    lock.holding {
+      guard let block = block(at: address), block.state == .live else { return nil }
+      watchlist.add(address)
+      return (block.requested, block.arena.backing == .spill)
+    }
+  }
+
+  func recordOperator(_ name: UInt32, uses: [(address: Address, isWritten: Bool)]) {
+    lock.holding {
+      ledger.record(.operator, bytes: Int(name))
+      for use in uses { ledger.record(.use, address: use.address, bytes: use.isWritten ? 1 : 0) }
+    }
+  }
+
+  /// False if paging is off, or there is no room on the disk.
+  func adopt(_ bytes: Range<Address>) -> Bool {
+    lock.holding {
+      guard let device = abilities.adopting, settings.permitExceedingSystemRAM else { return false }
+      return ledger.counts.spilled + bytes.count <= spillLimit && (try? device.adopt(bytes)) != nil
+    }
+  }
+
+  /// How much memory that cannot page the program may have outside the heaps, if it has `held`.
+  func roomBesideHeaps(held: Int) -> Int {
+    lock.holding {
+      let capacity = device.capacity(resident: ledger.counts.resident) + held
+      return min(settings.memoryLimit ?? unlimited, capacity) - store.residentTaken
+    }
+  }
+
+  @inline(never)
+  func endWatch(of address: Address) {
+    discardTwin(of: address)
+    watchlist.noteEnd(at: address)
+  }
+
+  /// Lets go of the lock while it does.
+  func wakePagerIfDue(for request: Request) {
+    guard let line = pagerLine, let alarm = line.alarm, request.kind.isLarge,
+      ledger.counts.live + request.size > min(alarm, ledger.counts.limit)
+    else { return }
+    pagerLine?.alarm = nil
+    lock.unlock()
+    line.wake()
+    lock.lock()
+  }
+
+  /// A rung of the ladder, which lets go of the lock. True if a live block has left.
+  func askPagerForRoom(_ attempt: inout Attempt) -> Bool {
+    guard let line = pagerLine, abilities.copying != nil, !watchlist.isEmpty,
+      settings.permitExceedingSystemRAM, !inFlight.isCapturing,
+      ledger.counts.live + attempt.request.size <= ledger.hardLimit, !isPagingRefused(&attempt)
+    else { return false }
+    lock.unlock()
+    let hasMadeRoom = line.makeRoom(attempt.request.size)
+    lock.lock()
+    pagerLine?.hasMadeRoom = hasMadeRoom
+    return hasMadeRoom
+  }
+}

@@ -1,0 +1,42 @@
+/// A block can be copied between the two backings while the device works on.
+public protocol Copying: Fencing, Spilling {
+  /// A driver may be too old.
+  var canCopy: Bool { get }
+
+  /// Starts once the work now queued on `stream` has finished. Each direction keeps its order.
+  /// Returns a fence for its end, and the stream that it runs on.
+  func startCopy(from source: Extent, to target: Extent, after stream: Stream) throws(DeviceError)
+    -> (fence: Fence, stream: Stream)
+  /// Waits, without the lock, and returns the nanoseconds for which `stream` ran out of work.
+  func awaitCopy(_ fence: Fence, for stream: Stream) -> Int
+}
+
+/// The pages of files can be read ahead and written behind, at their own addresses.
+///
+/// This is all called without the allocator's lock, and never in a forked child. The moves are
+/// only hints, and harmless whatever has become of the addresses meanwhile.
+public protocol Hinting: FileSpilling {
+  /// How many bytes of files RAM can hold beside everything else.
+  var roomForFiles: Int { get }
+
+  /// Each direction keeps its order. The fence needs no release.
+  func startHint(_ direction: Direction, _ bytes: Range<Address>) -> Fence
+  /// Returns the nanoseconds that it took.
+  func awaitHint(_ fence: Fence) -> Int
+}
+
+/// Writing to a private mapping of a file, such as a checkpoint's, makes memory that cannot page.
+/// A spill file can take the mapped one's place first.
+public protocol Adopting: FileSpilling {
+  /// The bytes of such files, as of the latest `releaseAbandoned`.
+  var adoptedBytes: Int { get }
+
+  /// Whether they lie in such a mapping. Called without the lock.
+  func isMappedFromFile(_ bytes: Range<Address>) -> Bool
+  /// Keeps the contents. The caller promises that no thread writes or unmaps them meanwhile.
+  func adopt(_ bytes: Range<Address>) throws(DeviceError)
+  /// Lets go of the files that the program has unmapped. It looks only now and then.
+  func releaseAbandoned()
+}
+
+public enum Direction: Int, CaseIterable, Sendable { case fetch, eviction }

@@ -1,0 +1,99 @@
+#if os(Linux)
+  import CSystem
+  import HeapCore
+
+  /// One line of /proc/self/maps that has a file.
+  struct Mapping {
+    var bytes: Range<Address>
+    var offset: Int
+    /// The device's two numbers, and the inode.
+    var file: [UInt64]
+    /// Such as "rw-p".
+    var access: String
+    var path: String
+  }
+
+  /// Calls on mappings of files.
+  extension System {
+    /// `MADV_PAGEOUT` and `MADV_POPULATE_READ`, which older headers lack.
+    private static var pageOut: Int32 { 21 }
+    private static var populate: Int32 { 22 }
+
+    /// Neither direction changes what an address reads as.
+    func hint(_ direction: Direction, _ bytes: Range<Address>) {
+      let pages = bytes.wholePages
+      if direction == .fetch {
+        // Faults read huge pages and map them whole. Readahead, all that there is before Linux
+        // 5.14, reads small ones.
+        if !advise(Self.populate, pages.lowerBound, pages.count) {
+          _ = advise(MADV_WILLNEED, pages.lowerBound, pages.count)
+        }
+      } else {
+        // Paging out passes over what is dirty.
+        _ = try? attempt(.fsync) {
+          msync(.init(bitPattern: pages.lowerBound), pages.count, MS_SYNC)
+        }
+        _ = advise(Self.pageOut, pages.lowerBound, pages.count)
+      }
+    }
+
+    /// Nil if they cannot be read.
+    func fileMappings() -> [Mapping]? {
+      text(of: "/proc/self/maps")?.utf8.split(separator: UInt8(ascii: "\n")).compactMap { line in
+        let fields = line.split(separator: UInt8(ascii: " "), maxSplits: 5)
+        func numbers(_ field: Int, radix: Int = 16) -> [UInt64] {
+          fields[field].split { $0 == UInt8(ascii: "-") || $0 == UInt8(ascii: ":") }
+            .compactMap { UInt64(Substring($0), radix: radix) }
+        }
+        guard fields.count == 6, let inode = numbers(4, radix: 10).first, inode != 0,
+          let offset = numbers(2).first, case let ends = numbers(0), ends.count == 2
+        else { return nil }
+        return Mapping(
+          bytes: Address(ends[0])..<Address(ends[1]), offset: Int(truncatingIfNeeded: offset),
+          file: numbers(3) + [inode], access: String(Substring(fields[1])),
+          path: String(Substring(fields[5].drop { $0 == UInt8(ascii: " ") })))
+      }
+    }
+
+    /// Whether the page is a file's, which a private mapping's is until it is written. Unlike a
+    /// search of the mappings, it takes microseconds.
+    func hasFilePage(at address: Address) -> Bool {
+      guard let pagemap = try? attempt(.open, { sys_open_for_reading("/proc/self/pagemap") })
+      else { return false }
+      defer { closeFile(pagemap) }
+      let page = Int(address) / Self.smallPageSize
+      _ = advise(Self.populate, Address(page * Self.smallPageSize), 1)
+      var entry: UInt64 = 0
+      _ = try? attempt(.read) { Int32(pread(pagemap, &entry, 8, off_t(page * 8))) }
+      return entry >> 61 & 1 == 1
+    }
+
+    /// Replaces what is mapped there in one step, so that a thread that reads sees no gap.
+    func map(file: Int32, offset: Int, over pages: Range<Address>, isShared: Bool)
+      throws(DeviceError)
+    {
+      let start = UnsafeMutableRawPointer(bitPattern: pages.lowerBound)
+      let flags = MAP_FIXED | (isShared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE)
+      try attempt(.mmap) {
+        mmap(start, pages.count, PROT_READ | PROT_WRITE, flags, file, off_t(offset)) == start
+          ? 0 : -1
+      }
+    }
+
+    /// A device that holds pages would go on using the old ones. CUDA's pins are in no count.
+    var mayReplacePages: Bool {
+      guard let status = text(of: "/proc/self/status") else { return false }
+      return ["VmLck:", "VmPin:"].allSatisfy { status.number(after: $0) ?? 0 == 0 }
+        && !sys_is_cuda_started()
+    }
+  }
+
+  extension Range<Address> {
+    /// The system's pages that lie wholly within it.
+    var wholePages: Self {
+      let end = Int(upperBound).roundedDown(to: System.smallPageSize)
+      return Address(
+        Swift.min(end, Int(lowerBound).roundedUp(to: System.smallPageSize)))..<Address(end)
+    }
+  }
+#endif
