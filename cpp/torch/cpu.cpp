@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "host_listener.h"
 #include "metalheap.h"
 
 namespace {
@@ -52,8 +53,7 @@ class Adapter final : public c10::Allocator {
 }  // namespace
 
 // False if another allocator has claimed a higher priority.
-extern "C" __attribute__((visibility("default"))) bool metalheap_cpu_attach(
-    mh_allocator* allocator) {
+METALHEAP_EXPORT bool metalheap_cpu_attach(mh_allocator* allocator) {
   static Adapter* const adapter = new Adapter;
   if (!heap) {
     heap = allocator;
@@ -65,6 +65,12 @@ extern "C" __attribute__((visibility("default"))) bool metalheap_cpu_attach(
 }
 
 // It stays registered, because storages and raw pointers still come back through it.
-extern "C" __attribute__((visibility("default"))) void metalheap_cpu_detach() {
-  is_installed = false;
+METALHEAP_EXPORT void metalheap_cpu_detach() { is_installed = false; }
+
+METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
+  metalheap::foresight::HostListener::enable(heap, is_wanted);
+}
+
+METALHEAP_EXPORT void metalheap_get_moves(int, mh_pager_stats* moves) {
+  mh_pager_get_stats(metalheap::foresight::HostListener::pager, moves);
 }

@@ -25,7 +25,7 @@ void swap_in(std::span<mh_allocator* const> heaps) {
   if (adapter) return;
   auto made = std::make_unique<Adapter>(stock_allocator(), heaps);
   made->adopt_memory_fraction();
-  for (mh_allocator* heap : heaps) check(mh_set_paging_callback(heap, refuses_paging, nullptr));
+  for (mh_allocator* heap : heaps) check(mh_set_paging_callback(heap, refuses_paging, heap));
   adapter = made.release();
   caching::allocator.store(adapter);
   c10::SetAllocator(c10::kCUDA, adapter);
@@ -81,4 +81,30 @@ extern "C" C10_EXPORT void metalheap_cuda_ask_about_finders(bool (*ask)()) noexc
 
 extern "C" C10_EXPORT void metalheap_cuda_detach() noexcept {
   if (metalheap::cuda::adapter) metalheap::cuda::adapter->is_detached = true;
+}
+
+extern "C" C10_EXPORT void metalheap_set_foresight(bool is_wanted) noexcept {
+  using metalheap::cuda::Listener;
+  if (!Listener::movables && is_wanted) {
+    Listener::movables =
+        new metalheap::cuda::Movables(metalheap::cuda::adapter->gpus, &Listener::listen);
+  }
+  if (Listener::movables) Listener::movables->enable(is_wanted);
+}
+
+extern "C" C10_EXPORT void metalheap_get_moves(int device, mh_pager_stats* moves) noexcept {
+  auto* movables = metalheap::cuda::Listener::movables;
+  mh_pager_get_stats(movables ? movables->pager(device) : nullptr, moves);
+}
+
+// The listener of cpp/python/address_hooks.cpp.
+extern "C" C10_EXPORT bool metalheap_cuda_give_address(c10::TensorImpl* tensor,
+                                                       c10::StorageImpl* storage,
+                                                       bool only_compares) {
+  using metalheap::cuda::Listener;
+  if (tensor) storage = tensor->unsafe_storage().unsafeGetStorageImpl();
+  if (!storage || !Listener::movables) return false;
+  if (only_compares) return Listener::movables->contains(*storage);
+  Listener::note_escape(*storage);
+  return false;
 }

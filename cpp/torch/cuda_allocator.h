@@ -7,14 +7,13 @@
 #include <torch/headeronly/version.h>
 
 #include "cuda_gpus.h"
+#include "cuda_listener.h"
 #include "cuda_sharing.h"
 
 namespace metalheap::cuda {
 
 using c10::DeviceIndex;
 using c10::MempoolId_t;
-
-inline void free_block(void* address);
 
 class Adapter final : public caching::CUDAAllocator {
  public:
@@ -38,7 +37,9 @@ class Adapter final : public caching::CUDAAllocator {
     const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
     const auto pool = gpus.pools(device).serving(stream);
     if (!pool) return making_room(device, [&] { return stock->allocate(size); });
-    return own(gpus.allocate(size, device, stream, *pool), device);
+    void* address = gpus.allocate(size, device, stream, *pool);
+    Listener::note_allocation(address, size, stream);
+    return own(address, device);
   }
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 13
@@ -66,6 +67,7 @@ class Adapter final : public caching::CUDAAllocator {
   }
 
   void raw_delete(void* address) override {
+    Listener::note_free(address);
     if (address && !gpus.free(address)) stock->raw_delete(address);
   }
 

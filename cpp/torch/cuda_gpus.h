@@ -51,6 +51,12 @@ class Gpus {
     observers.allocated(block, gpu.heap);
   }
 
+  // The pager has given a live block another address.
+  void note_move(void* from, void* to, c10::DeviceIndex device) {
+    hints_.note(to, device);
+    observers.moved(from, to, device, heap(device));
+  }
+
   // The live block that starts at `address`, on whichever GPU.
   std::optional<Block> find(void* address) {
     const c10::DeviceIndex first = hints_.guess(address);

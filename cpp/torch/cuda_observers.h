@@ -43,6 +43,16 @@ class Observers {
 
   void freed(const Block& block, mh_allocator* heap) { profile(block, heap, false); }
 
+  // To them, one block has ended and another begun.
+  void moved(void* from, void* to, c10::DeviceIndex device, mh_allocator* heap) {
+    if (!is_followed_.load(std::memory_order_relaxed)) return;
+    const Block block = *find_block(heap, device, to);
+    Block old = block;
+    old.address = from;
+    follow_free(old);
+    follow_allocation(block, heap);
+  }
+
   void ran_out(Block wanted, const mh_stats& now, size_t room) {
     wanted.address = reinterpret_cast<void*>(room);  // Where trackers expect the free bytes.
     track(Action::OOM, wanted);

@@ -1,6 +1,7 @@
 // Recognises code that finds out what fits by running out of memory, which paging would defeat.
 #pragma once
 
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <execinfo.h>
 
@@ -8,6 +9,8 @@
 #include <atomic>
 #include <span>
 #include <string_view>
+
+#include "cuda_blocks.h"
 
 namespace metalheap::cuda {
 
@@ -34,9 +37,20 @@ inline bool is_asked_for_workspace() {
   return false;
 }
 
-// An mh_paging_callback.
-inline int32_t refuses_paging(void*, size_t size) {
-  if (size >= kHugeWorkspace && is_asked_for_workspace()) return true;
+// Under a lower limit it is not refused, since cuDNN's next plan would give other bits than stock.
+inline bool exceeds_card(mh_allocator* heap, size_t size) {
+  size_t free = 0, total = 0;
+  cudaMemGetInfo(&free, &total);
+  const mh_stats now = read(mh_peek_stats, heap);
+  return now.live + size > free + now.held - now.spilled;
+}
+
+// An mh_paging_callback, whose context is the heap.
+inline int32_t refuses_paging(void* heap, size_t size) {
+  if (size >= kHugeWorkspace && exceeds_card(static_cast<mh_allocator*>(heap), size) &&
+      is_asked_for_workspace()) {
+    return true;
+  }
   const auto ask = is_finder_running.load();
   return ask && ask();
 }

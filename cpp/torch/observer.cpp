@@ -1,5 +1,4 @@
-// The one library that watches torch's operators, for every device. Each listener has a header,
-// and its entry points here.
+// The library that watches torch's operators for `explain`, on every device.
 #include "observer.h"
 
 #include "owner_listener.h"

@@ -7,6 +7,7 @@
 //   static void begin(const Operator&);
 //   static void end(const Operator&);     // Follows every begin, also if switched off meanwhile.
 //
+// With `begin_inner` and `end_inner`, it also hears of the operators that those call.
 // With `begin_range` and `end_range`, which take an at::RecordFunction, it also hears of torch's
 // named ranges that are not operators. Those may end on another thread.
 #pragma once
@@ -104,6 +105,7 @@ class Observer {
   }
 
  private:
+  static constexpr bool kHearsInner = requires { &Listener::begin_inner; };
   static constexpr bool kHearsRanges = requires { &Listener::begin_range; };
 
   // All ranges share one empty literal as their overload's name. operator_name() would tell them
@@ -118,6 +120,8 @@ class Observer {
     } else if (!outermost_) {
       outermost_ = &call;
       Listener::begin(Operator(call));
+    } else if constexpr (kHearsInner) {
+      Listener::begin_inner(Operator(call));
     }
     return nullptr;
   }
@@ -129,8 +133,10 @@ class Observer {
         ~Leaving() { outermost_ = nullptr; }
       } leaving;
       Listener::end(Operator(call));
+    } else if (is_operator(call)) {
+      if constexpr (kHearsInner) Listener::end_inner(Operator(call));
     } else if constexpr (kHearsRanges) {
-      if (!is_operator(call)) Listener::end_range(call);
+      Listener::end_range(call);
     }
   }
 

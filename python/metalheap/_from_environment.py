@@ -17,7 +17,8 @@ from metalheap._output import is_special
 from metalheap._outside import by_kind, describe
 from metalheap._settings import is_switched_on
 from metalheap._sizes import format_size
-from metalheap._torch import default_device, parse_device, sees_nvidia_gpu
+from metalheap._torch import default_device, load_backend, parse_device, sees_nvidia_gpu
+from metalheap._torch.foresight import Moves
 from metalheap._traces.recording import Recording
 
 RECORD = "METALHEAP_RECORD"
@@ -93,10 +94,11 @@ class _Process:
         if os.getpid() != self._id:
             return
         lines = [
-            f"{kind}{f':{index}' if len(allocators) > 1 else ''}: {_summary(allocator)}"
+            f"{kind}{f':{index}' if len(allocators) > 1 else ''}: {line}"
             for kind, allocators in installed_allocators().items()
             for index, allocator in enumerate(allocators)
             if allocator.stats()["allocations"]
+            for line in (_summary(allocator), *_foresight_summary(load_backend(kind).moves(index)))
         ]
         # DataLoader and compile workers come and go by the dozen, and would drown the rest.
         is_helper = bool(self._name) and (not lines or multiprocessing.current_process().daemon)
@@ -166,3 +168,13 @@ def _summary(allocator: NativeAllocator) -> str:
     parts = [f"peak {name} {format_size(stats[f'lifetime_peak_{name}'])}" for name in names]
     parts += [f"{name} {stats[name]:,}" for name in ("allocations", "purges", "flushes")]
     return ", ".join([*parts, f"outside at exit {describe(by_kind(allocator))}"])
+
+
+def _foresight_summary(moves: Moves) -> list[str]:
+    if not (moves.fetched or moves.written or moves.adopted):
+        return []
+    adopted = f", and took over {format_size(moves.adopted)} of mapped files" * bool(moves.adopted)
+    return [
+        f"foresight moved {format_size(moves.written)} out and {format_size(moves.fetched)} in"
+        f"{adopted}; the job waited {moves.waited_nanoseconds / 1e9:.1f} s for that"
+    ]

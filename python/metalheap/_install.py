@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from metalheap._device_names import core_name
 from metalheap._errors import InstallError
 from metalheap._explain import watching
-from metalheap._settings import Folder, Settings, Size, is_switched_on, parse_flag
+from metalheap._settings import FORESIGHT, Folder, Settings, Size, is_switched_on, parse_flag
 from metalheap._stats import Stats, read_stats
 from metalheap._torch import Device, default_device, load_backend, observer, parse_device
 
@@ -50,13 +50,15 @@ def install(
     idle_seconds: float | None = None,
     numpy: bool | None = None,
     explain: bool | None = None,
+    foresight: bool | None = None,
 ) -> None:
     """Make torch allocate new tensors on `device` from metalheap.
 
     The default device is the accelerator that torch sees, or else the CPU. A setting that is left
     out comes from its METALHEAP_ variable. A second call changes only the settings that it gives.
     With `numpy`, new NumPy arrays share the CPU's heaps. With `explain`, each block on every
-    installed device knows the line that made it.
+    installed device knows the line that made it. With `foresight`, the default, a job that pages
+    has each tensor moved just ahead of its use.
     """
     given: dict[str, object] = {
         "policy": policy,
@@ -77,10 +79,16 @@ def install(
     # Before the lock is taken: with METALHEAP=1 the import itself calls install().
     importlib.import_module("torch")
     kind = parse_device(default_device() if device is None else device)[0]
+    if foresight is not None:
+        foresight = parse_flag(foresight, "foresight")
+    elif not is_installed(kind):
+        foresight = is_switched_on(FORESIGHT, by_default=True)
     with _lock:
         if wants_owners:
             observer.load()
         _attach(kind, given)
+        if foresight is not None:
+            load_backend(kind).set_foresight(foresight)
         if wants_numpy and kind != "cpu":
             _attach("cpu", {})
         if wants_numpy is not None:
@@ -98,6 +106,7 @@ def uninstall(device: Device | None = None) -> None:
             installation = _installations.get(kind)
             if installation is None or not installation.is_active:
                 continue
+            load_backend(kind).set_foresight(False)
             load_backend(kind).detach()
             installation.is_active = False
             _explain(watching.is_on())

@@ -18,6 +18,7 @@ Size = int | float | str
 Folder = str | os.PathLike[str]
 
 POLICIES = ("adaptive", "mps")
+FORESIGHT = "METALHEAP_FORESIGHT"
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
@@ -100,8 +101,8 @@ def parse_flag(value: object, name: str) -> bool:
     return word in _TRUE
 
 
-def is_switched_on(variable: str) -> bool:
-    return parse_flag(os.environ.get(variable) or False, variable)
+def is_switched_on(variable: str, by_default: bool = False) -> bool:
+    return parse_flag(os.environ.get(variable) or by_default, variable)
 
 
 def _policy(value: object, name: str) -> str:

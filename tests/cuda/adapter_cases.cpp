@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "adapter_drop_in_cases.h"
+#include "adapter_foresight_cases.h"
 #include "adapter_rig.h"
 
 namespace {
@@ -290,7 +291,17 @@ int main(int count, char** arguments) {
                                                 CASE(active_and_retries),
                                                 CASE(workspace),
                                                 CASE(finder),
-                                                CASE(room_while_paging)};
+                                                CASE(room_while_paging),
+                                                CASE(random_programs),
+                                                CASE(paging_threads),
+                                                CASE(clean_weights_are_written_once),
+                                                CASE(inputs_beyond_the_limit),
+                                                CASE(no_room_on_the_host),
+                                                CASE(a_capture_pins),
+                                                CASE(switched_off),
+                                                CASE(rests_and_wakes),
+                                                CASE(an_address_comes_from_the_gpu),
+                                                CASE(a_child_leaves_it_alone)};
   if (count < 2) {
     for (const auto& [name, run] : cases) std::cout << name << '\n';
     return 0;

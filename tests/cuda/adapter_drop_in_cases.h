@@ -238,9 +238,10 @@ void active_and_retries() {
 void workspace() {
   attach();
   limit_to(64 * MiB);
-  EXPECT(fails_with<c10::OutOfMemoryError>("search", [] { convolution(300 * MiB, true); }));
+  EXPECT(fails_with<c10::OutOfMemoryError>("search", [] { convolution(4200 * MiB, true); }));
   EXPECT(spilled() == 0);
-  EXPECT(convolution(300 * MiB, false) && convolution(100 * MiB, true) && tensor(300 * MiB));
+  // Stock would be given this one, so refusing it would change the results.
+  EXPECT(convolution(300 * MiB, true) && convolution(4200 * MiB, false) && tensor(4200 * MiB));
 }
 
 void finder() {

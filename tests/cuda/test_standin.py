@@ -39,9 +39,9 @@ def test_adapter(standin, compile_cpp):
     paths = [standin["LD_LIBRARY_PATH"], folder / "lib", PACKAGE]
     search = [flag for path in paths for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
     program = compile_cpp(
-        *("cases", HERE / "adapter_cases.cpp", "-isystem", folder / "include"),
+        *("cases", HERE / "adapter_cases.cpp", "-DNDEBUG", "-isystem", folder / "include"),
         *(f"-I{ROOT}/cpp/torch", f"-I{ROOT}/cpp/include"),
-        link=[*search, "-rdynamic", "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
+        link=[*search, "-rdynamic", "-ltorch_cpu", "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
     )
     cases = subprocess.check_output([program], env=standin, text=True).split()
     runs = {

@@ -7,11 +7,12 @@ from pathlib import Path
 from metalheap._errors import InstallError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
+from metalheap._torch import foresight
 from metalheap._torch.compiler import build_adapter, load_adapter
 
 
 def build() -> Path:
-    return build_adapter("cpu", libraries=["c10"])
+    return build_adapter("cpu", foresight.FLAGS, foresight.LIBRARIES)
 
 
 def attach(settings: Settings) -> list[NativeAllocator]:
@@ -24,6 +25,14 @@ def attach(settings: Settings) -> list[NativeAllocator]:
 
 def detach() -> None:
     _load()[0].metalheap_cpu_detach()
+
+
+def set_foresight(is_wanted: bool) -> None:
+    _load()[0].metalheap_set_foresight(ctypes.c_bool(is_wanted))
+
+
+def moves(index: int) -> foresight.Moves:
+    return foresight.Moves.read(_load()[0], index)
 
 
 @functools.cache

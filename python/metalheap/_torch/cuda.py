@@ -13,6 +13,7 @@ from pathlib import Path
 from metalheap._errors import InstallError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
+from metalheap._torch import foresight
 from metalheap._torch.compiler import build_adapter, load_adapter
 from metalheap._torch.cuda_sharing import mark_handles
 from metalheap._torch.finders import is_finder_running
@@ -23,7 +24,8 @@ _ask_about_finders = ctypes.CFUNCTYPE(ctypes.c_bool)(is_finder_running)
 
 
 def build() -> Path:
-    return build_adapter("cuda", header_flags(_cuda_version()), libraries=["c10", "c10_cuda"])
+    flags = [*foresight.FLAGS, *header_flags(_cuda_version())]
+    return build_adapter("cuda", flags, [*foresight.LIBRARIES, "c10_cuda"])
 
 
 def attach(settings: Settings) -> list[NativeAllocator]:
@@ -46,6 +48,15 @@ def stand_by() -> None:
 
 def detach() -> None:
     _adapter().metalheap_cuda_detach()
+
+
+def set_foresight(is_wanted: bool) -> None:
+    with _lock:
+        _adapter().metalheap_set_foresight(ctypes.c_bool(is_wanted and _follows_addresses()))
+
+
+def moves(index: int) -> foresight.Moves:
+    return foresight.Moves.read(_adapter(), index)
 
 
 def header_flags(major: str) -> list[str]:
@@ -120,6 +131,12 @@ def _adapter() -> ctypes.CDLL:
     adapter.metalheap_cuda_ask_about_finders(_ask_about_finders)
     atexit.register(adapter.metalheap_cuda_ask_about_finders, None)
     return adapter
+
+
+@functools.cache
+def _follows_addresses() -> bool:
+    listener = ctypes.cast(_adapter().metalheap_cuda_give_address, ctypes.c_void_p)
+    return foresight.hook_addresses(listener.value or 0)
 
 
 def _renew_lock() -> None:

@@ -14,6 +14,7 @@ from metalheap._errors import InstallError, UncheckedTorchError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
+from metalheap._torch.foresight import Moves
 from metalheap._torch.mps_versions import CHECKED_VERSIONS, FLAGS, unchecked_headers
 
 OUT_OF_MEMORY = "MPS backend out of memory"
@@ -39,6 +40,14 @@ def build() -> Path:
 
 def _compile() -> Path:
     return build_adapter("mps", FLAGS, libraries=["torch_cpu", "c10"])
+
+
+def set_foresight(is_wanted: bool) -> None:
+    """Memory is unified here, so there is nothing to move."""
+
+
+def moves(index: int) -> Moves:
+    return Moves()
 
 
 def attach(settings: Settings) -> list[NativeAllocator]:

@@ -1,4 +1,4 @@
-"""The library that watches torch's operators, on every device."""
+"""The library that watches torch's operators for `explain`, on every device."""
 
 import ctypes
 import functools

@@ -11,6 +11,8 @@ enum Registry {
   }()
   /// Unretained: each takes itself out before it goes.
   nonisolated(unsafe) private static var allocators: [Unmanaged<Allocator>] = []
+  /// How many forks lie behind this process. It changes only while there is one thread.
+  nonisolated(unsafe) private(set) static var generation = 0
   /// Atomic, since it is set under an allocator's lock, where ours cannot be taken.
   nonisolated(unsafe) private static let isTending: UnsafeMutablePointer<UInt> = {
     let word = UnsafeMutablePointer<UInt>.allocate(capacity: 1)
@@ -71,7 +73,10 @@ enum Registry {
   }
 
   private static func didFork(inChild: Bool) {
-    if inChild { sys_store(isTending, 0) }
+    if inChild {
+      sys_store(isTending, 0)
+      generation += 1
+    }
     forEach { if inChild { $0.didForkInChild() } else { $0.didForkInParent() } }
     if inChild { lock.renew() } else { lock.unlock() }
   }

@@ -1,5 +1,3 @@
-import CSystem
-
 /// Hears which blocks each operator uses, and moves them just ahead of need.
 ///
 /// Where moves are hints, an operator that finds it busy goes unheard. Elsewhere the client makes
@@ -66,7 +64,7 @@ public final class Pager: @unchecked Sendable {
   public let allocator: Allocator
   private let client: Client
   private let mover: any Mover
-  private let process = getpid()
+  private let generation = Registry.generation
   private let lock = Lock()
   private var planner: Planner
   private var vigil = Vigil()
@@ -148,7 +146,7 @@ public final class Pager: @unchecked Sendable {
     if !isInChild { news.holding { endedMappings.append(address) } }
   }
 
-  private var isInChild: Bool { getpid() != process }
+  private var isInChild: Bool { Registry.generation != generation }
 
   private func inTurn(_ body: () -> Void) {
     guard !isInChild else { return }
