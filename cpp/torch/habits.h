@@ -68,7 +68,7 @@ inline Habits study(const c10::FunctionSchema& schema) {
       name,
       " linear matmul mm addmm bmm baddbmm einsum _grouped_mm _scaled_mm conv1d conv2d conv3d "
       "conv_transpose1d conv_transpose2d conv_transpose3d convolution convolution_backward "
-      "scaled_dot_product_attention ");
+      "scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd ");
   habits.is_candid =
       habits.glimpses_first || habits.rereads ||
       is_one_of(name,

@@ -1,0 +1,1 @@
+"""Jobs that exceed their GPU memory: `python -m benchmarks.offloading`."""
