@@ -96,7 +96,10 @@ def measure(name: str, process: Process, limit: int, patience: float) -> Run:
 
 def row(name: str, way: str, run: Run, roomy: Run, rate: float) -> list[str]:
     steady = slice(min(WARM_UP, len(run["steps"]) - 1), len(run["steps"]))
-    seconds, ideal = fmean(run["steps"][steady]), fmean(roomy["steps"][steady] or roomy["steps"][-1:])
+    seconds, ideal = (
+        fmean(run["steps"][steady]),
+        fmean(roomy["steps"][steady] or roomy["steps"][-1:]),
+    )
     share = run.get("limit", run["peak"]) / roomy["peak"]
     floor = max(ideal, (1 - share) * roomy["peak"] / rate)
     # Training is not deterministic here, and accelerate's trial step is one more.
@@ -114,7 +117,9 @@ def row(name: str, way: str, run: Run, roomy: Run, rate: float) -> list[str]:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     os.environ.update(TRANSFORMERS_VERBOSITY="error")
-    rows = [["Job", "Way", "Share", "First step", "Steady step", "Ratio", "Floor", "Fetched", "Results"]]
+    rows = [
+        ["Job", "Way", "Share", "First step", "Steady step", "Ratio", "Floor", "Fetched", "Results"]
+    ]
     runs = [(name, *each) for name in dict.fromkeys(options.jobs) for each in plan(name, options)]
     peers = [Peer("link"), *(peer for _, peer, _ in runs)]
     with ready(Process(peer, [PROGRAM]) for peer in peers) as (probe, *processes):

@@ -42,7 +42,9 @@ def run(name: str, way: str, trains: bool, limit: int, steps: int, patience: flo
     found: dict[str, Any] = {"build": time.perf_counter() - start, "steps": [], "results": []}
     found["fetched"] = []
     torch.cuda.reset_peak_memory_stats()
-    while len(found["steps"]) < steps and (len(found["steps"]) < 2 or sum(found["steps"]) < patience):
+    while len(found["steps"]) < steps and (
+        len(found["steps"]) < 2 or sum(found["steps"]) < patience
+    ):
         before, start = _fetched(), time.perf_counter()
         found["results"].append(_step(job, optimizer, way).item())
         torch.cuda.synchronize()

@@ -347,7 +347,8 @@ enum {
   MH_EVENT_OWNER = 10,    /* The block at address has a new owner. */
   MH_EVENT_MARK = 11,     /* bytes is the mark's number. */
   MH_EVENT_OPERATOR = 12, /* bytes is a number for its name. Its uses follow. */
-  MH_EVENT_USE = 13       /* address; bytes is 1 if the operator writes the block, and else 0. */
+  MH_EVENT_USE = 13       /* address; bytes is 1 if the operator writes the block, and else 0.
+                           * stream is how many times over it reads it. */
 };
 
 /* Whichever of the first two bounds resident memory is recorded as it changes, the device's room

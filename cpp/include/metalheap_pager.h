@@ -36,8 +36,8 @@ typedef struct mh_pager_client {
   void* context;
   /* Says whether operators should be reported. */
   void (*watch)(void* context, int32_t is_wanted);
-  /* Calls mh_pager_make_room in its turn, and returns the answer. */
-  int32_t (*ask_for_room)(void* context, size_t size);
+  /* Runs a call of the allocator's as one of its own, unless nothing may move just now. */
+  void (*take_turn)(void* context, void (*call)(void*), void* argument);
   /* Keeps the block's holder as it is until the pager returns, or says why it cannot move. */
   int32_t (*seize)(void* context, void* address);
   /* The block that was just seized has a new address, and is freed by that one. */
@@ -62,9 +62,6 @@ void mh_pager_enable(mh_pager* pager, int32_t is_wanted);
 /* With an operator's inputs, and then with those and its outputs. */
 void mh_pager_begin(mh_pager* pager, mh_use* uses, size_t count);
 void mh_pager_end(mh_pager* pager, uint32_t name, mh_use* uses, size_t count);
-
-/* Nonzero if a block has left. */
-int32_t mh_pager_make_room(mh_pager* pager, size_t size);
 
 /* The storage at `address`, whose origin was a file, is gone. */
 void mh_pager_forget_mapping(mh_pager* pager, void* address);

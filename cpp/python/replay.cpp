@@ -12,6 +12,7 @@
 #include <unordered_map>
 
 #include "allocator.h"
+#include "replay_pager.h"
 #include "trace.h"
 
 namespace py = pybind11;
@@ -53,8 +54,21 @@ class Replayer {
     check(mh_set_owner_callbacks(allocator_->get(), owner, nullptr, this));
   }
 
+  // From the first operator on, live blocks move as they would on a GPU.
+  void use_foresight() { wants_foresight_ = true; }
+
+  // Call it at the end. None if there was no operator.
+  py::object foresight() {
+    if (!pager_) return py::none();
+    pager_->finish_operator();
+    const mh_pager_stats moves = pager_->stats();
+    const Clock total = pager_->total(), step = pager_->latest_step();
+    return py::make_tuple(moves.fetched, moves.written, total.work, total.elapsed, step.work,
+                          step.elapsed);
+  }
+
   void play(const Integers& events) {
-    for (const Event& event : as_events(events)) play_one(event);
+    for (auto rest = as_events(events); !rest.empty(); rest = rest.subspan(1)) play_first(rest);
     if (checks_) check(mh_validate(allocator_->get()));
   }
 
@@ -65,8 +79,8 @@ class Replayer {
     auto* next = reinterpret_cast<Sample*>(samples.mutable_data());
     mh_stats stats{};
     stats.struct_size = sizeof stats;
-    for (const Event& event : events) {
-      play_one(event);
+    for (auto rest = events; !rest.empty(); rest = rest.subspan(1)) {
+      play_first(rest);
       check(mh_peek_stats(allocator_->get(), &stats));
       *next++ = {stats.live,
                  stats.held,
@@ -82,18 +96,22 @@ class Replayer {
   uint64_t requests() const { return requests_; }
 
  private:
-  struct Block {
-    void* address;
-    size_t size;
-    mh_stream stream;
-  };
+  using Block = LiveBlock;
 
   void check(mh_status status) const {
     if (status != MH_OK) fail_at(line_, mh_last_error());
   }
 
-  void play_one(const Event& event) {
+  void play_first(std::span<const Event> rest) {
+    const Event& event = rest.front();
     line_ = event.line;
+    if (event.op == MH_EVENT_OPERATOR && wants_foresight_ && !pager_) {
+      pager_.emplace(allocator_->get(), live_, [this](const Block& block, void* to) {
+        if (checks_) moves_.push_back({block, to});
+      });
+    }
+    if (pager_) pager_->hear(rest);
+    check_moves();
     if (event.op == MH_EVENT_ALLOC) allocate(event);
     if (event.op == MH_EVENT_FREE) free(event.id);
     if (event.op == MH_EVENT_MARK) check(mh_mark(allocator_->get(), 0));
@@ -109,6 +127,7 @@ class Replayer {
     Block block{nullptr, static_cast<size_t>(event.bytes),
                 static_cast<mh_stream>(std::max<int64_t>(event.stream, 0))};
     check(mh_allocate(allocator_->get(), block.size, block.stream, 0, &block.address));
+    check_moves();
     live_.emplace(event.id, block);
     ++requests_;
     if (checks_ && block.address) claim_addresses(block);
@@ -119,10 +138,20 @@ class Replayer {
     if (!found) fail_at(line_, name_of(id) + " is freed, but it is not live");
     const Block& block = found.mapped();
     if (!block.address) return;
+    if (pager_) pager_->note_free(id, block.address);
     if (checks_) ends_.erase(reinterpret_cast<uintptr_t>(block.address));
     if (lag_ > 0) check(mh_virtual_submit(allocator_->get(), block.address, block.stream));
     check(mh_free(allocator_->get(), block.address));
     if (lag_ > 0) check(mh_virtual_finish(allocator_->get(), lag_));
+  }
+
+  // Not as they happen, since an error cannot pass through the core.
+  void check_moves() {
+    for (const auto& [block, to] : moves_) {
+      ends_.erase(reinterpret_cast<uintptr_t>(block.address));
+      claim_addresses({to, block.size, block.stream});
+    }
+    moves_.clear();
   }
 
   // An overlap check that relies on nothing but the addresses that the allocator returned.
@@ -141,7 +170,10 @@ class Replayer {
   size_t lag_;
   bool checks_;
   bool addresses_are_objects_;
-  std::unordered_map<int64_t, Block> live_;
+  LiveBlocks live_;
+  bool wants_foresight_ = false;
+  std::optional<ReplayPager> pager_;
+  std::vector<std::pair<Block, void*>> moves_;
   std::map<uintptr_t, uintptr_t> ends_;
   int64_t line_ = 0;
   mh_owner owner_ = 0;
@@ -156,6 +188,8 @@ void bind_replayer(py::module_& module) {
       .def(py::init<std::shared_ptr<NativeAllocator>, size_t, bool, bool>(), py::arg("allocator"),
            py::arg("lag"), py::arg("checks"), py::arg("is_metal"))
       .def("count_owners", &Replayer::count_owners)
+      .def("use_foresight", &Replayer::use_foresight)
+      .def("foresight", &Replayer::foresight)
       .def("play", &Replayer::play)
       .def("sample", &Replayer::sample)
       .def_property_readonly("requests", &Replayer::requests);

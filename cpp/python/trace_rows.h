@@ -41,7 +41,10 @@ class Rows {
         const auto block = ids_.find(event.address);
         if (block == ids_.end()) return;
         row = {.op = event.kind, .id = block->second};
-        if (event.kind == MH_EVENT_USE) row.op = event.bytes ? kWrite : kRead;
+        if (event.kind == MH_EVENT_USE) {
+          row.op = event.bytes ? kWrite : kRead;
+          row.bytes = static_cast<int64_t>(event.stream);
+        }
         if (event.kind == MH_EVENT_FREE) ids_.erase(block);
         break;
       }

@@ -40,7 +40,8 @@ class Call {
         if (habits.declares_write(argument) || (is_new && !habits.is_candid)) {
           use.flags |= MH_USE_WRITTEN;
         }
-        if (index >= known) use.reached += is_plain ? reach(tensor, habits, argument) : use.size;
+        if (index >= known)
+          use.reached += is_plain ? reach(tensor, habits, argument, inputs) : use.size;
       });
     }
     if (!joining.empty()) join(joining, std::span(operands_).subspan(known));

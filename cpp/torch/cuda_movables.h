@@ -44,7 +44,7 @@ class Movables {
     pthread_atfork(nullptr, nullptr, [] { instance_->is_orphan_ = true; });
     for (c10::DeviceIndex device = 0; device < gpus.count(); ++device) {
       Pager& pager = pagers_.emplace_back(device);
-      const mh_pager_client client{&pager, &watch, &ask_for_room, &seize, &moved};
+      const mh_pager_client client{&pager, &watch, &take_turn, &seize, &moved};
       pager.handle = mh_pager_create(gpus.heap(device), &client);
     }
   }
@@ -194,11 +194,11 @@ class Movables {
     }
   }
 
-  static int32_t ask_for_room(void* context, size_t size) {
+  static void take_turn(void*, void (*call)(void*), void* argument) {
     // A thread whose operators go unheard may have any address in hand.
-    if (instance_->is_orphan_ || !at::isRecordFunctionEnabled()) return false;
+    if (instance_->is_orphan_ || !at::isRecordFunctionEnabled()) return;
     const Turn turn(*instance_);
-    return mh_pager_make_room(static_cast<Pager*>(context)->handle, size);
+    call(argument);
   }
 
   static int32_t seize(void*, void* address) {

@@ -19,6 +19,10 @@ struct Habits {
   bool only_views = false;
   // It takes a few rows of its first argument.
   bool glimpses_first = false;
+  // It reads each matrix once for every few rows of the other.
+  bool multiplies = false;
+  // The same, but each row needs only one of a stack of matrices.
+  bool routes = false;
   // It reads its arguments many times over.
   bool rereads = false;
   // It writes only what its schema declares. Batch norm, for one, writes more.
@@ -64,13 +68,15 @@ inline Habits study(const c10::FunctionSchema& schema) {
   if (name.ends_with('_')) name.remove_suffix(1);
   habits.glimpses_first = is_one_of(
       name, " embedding embedding_bag gather index index_select index_put index_copy item ");
-  habits.rereads = is_one_of(
-      name,
-      " linear matmul mm addmm bmm baddbmm einsum _grouped_mm _scaled_mm conv1d conv2d conv3d "
-      "conv_transpose1d conv_transpose2d conv_transpose3d convolution convolution_backward "
-      "scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd ");
+  habits.routes = is_one_of(name, " _grouped_mm _scaled_grouped_mm ");
+  habits.multiplies = habits.routes || is_one_of(name, " linear matmul mm addmm _scaled_mm ");
+  habits.rereads =
+      is_one_of(name,
+                " bmm baddbmm einsum conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
+                "conv_transpose3d convolution convolution_backward scaled_dot_product_attention "
+                "_native_multi_head_attention _transformer_encoder_layer_fwd ");
   habits.is_candid =
-      habits.glimpses_first || habits.rereads ||
+      habits.glimpses_first || habits.multiplies || habits.rereads ||
       is_one_of(name,
                 " _to_copy copy clone cat stack mv addmv add sub mul div neg pow sqrt rsqrt exp "
                 "lerp addcmul addcdiv where masked_fill equal sum mean norm linalg_vector_norm "

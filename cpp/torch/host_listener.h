@@ -30,7 +30,7 @@ class HostListener {
       for_each_watched(inputs[argument], [&](const at::TensorBase& tensor, const auto& storage) {
         Call& call = call_of(op);
         const uint32_t flags = call.habits.declares_write(argument) ? MH_USE_WRITTEN : 0;
-        call.add(storage, reach(tensor, call.habits, argument), flags);
+        call.add(storage, reach(tensor, call.habits, argument, inputs), flags);
       });
     }
     if (!running_) return;

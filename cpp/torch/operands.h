@@ -34,15 +34,38 @@ inline const c10::Storage* watched_storage(const at::TensorBase& tensor, c10::De
   return is_watched ? &storage : nullptr;
 }
 
+// About how many rows a product multiplies one of its arguments by.
+inline int64_t rows_against(const at::TensorBase& matrix, c10::ArrayRef<const c10::IValue> inputs) {
+  int64_t rows = 0;
+  for (const c10::IValue& input : inputs) {
+    if (!input.isTensor()) continue;
+    const at::TensorBase& other = input.toTensor();
+    if (other.is_same(matrix) || !is_plain(other) || other.dim() == 0 || other.numel() == 0)
+      continue;
+    // Which side they share is not known, so it takes the longest that could be.
+    int64_t shared = 1;
+    for (const int64_t side : other.sizes().slice(std::max<int64_t>(0, other.dim() - 2))) {
+      if (side == matrix.size(-1) || side == matrix.size(-2)) shared = std::max(shared, side);
+    }
+    if (shared > 1) rows = std::max(rows, other.numel() / shared);
+  }
+  return rows > 0 ? rows : matrix.size(-2);
+}
+
 // How many bytes the operator would fetch across a link, if it read a plain tensor where it lay.
-inline uint64_t reach(const at::TensorBase& tensor, const Habits& habits, size_t argument) {
-  constexpr uint64_t kPassesOfAProduct = 32;
+inline uint64_t reach(const at::TensorBase& tensor, const Habits& habits, size_t argument,
+                      c10::ArrayRef<const c10::IValue> inputs) {
+  constexpr int64_t kMostPasses = 32, kRowsPerPass = 32;
   if (argument == 0 && habits.glimpses_first) return 0;
-  uint64_t bytes = tensor.itemsize() * (habits.rereads ? kPassesOfAProduct : 1);
+  uint64_t bytes = tensor.itemsize();
   for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
     if (tensor.stride(axis) != 0 || tensor.size(axis) == 0) bytes *= tensor.size(axis);
   }
-  return bytes;
+  if (!habits.multiplies || tensor.dim() < 2) return bytes * (habits.rereads ? kMostPasses : 1);
+  const int64_t rows = rows_against(tensor, inputs);
+  if (habits.routes && tensor.dim() == 3 && rows < tensor.size(0))
+    return bytes / tensor.size(0) * rows;
+  return bytes * std::min(1 + rows / kRowsPerPass, kMostPasses);
 }
 
 template <typename Visit>

@@ -295,6 +295,7 @@ int main(int count, char** arguments) {
                                                 CASE(random_programs),
                                                 CASE(paging_threads),
                                                 CASE(clean_weights_are_written_once),
+                                                CASE(scattered_room_is_cleared),
                                                 CASE(inputs_beyond_the_limit),
                                                 CASE(no_room_on_the_host),
                                                 CASE(a_capture_pins),

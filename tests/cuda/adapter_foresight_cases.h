@@ -10,6 +10,8 @@
 #include "adapter_rig.h"
 #include "standin/kernels.h"
 
+extern "C" long standin_calls(const char* name);
+
 namespace {
 
 void start(size_t limit) {
@@ -199,6 +201,17 @@ void clean_weights_are_written_once() {
   const mh_stats stats = metalheap::cuda::read(mh_peek_stats, heaps[0]);
   EXPECT(stats.held - stats.spilled <= 128 * MiB);
   for (const Value& weight : weights) weight.check();
+}
+
+void scattered_room_is_cleared() {
+  start(512 * MiB);
+  auto kept = values(70, 8 * MiB);
+  kept.erase(kept.begin(), kept.begin() + 10);
+  std::erase_if(kept, [](const Value& value) { return value.byte % 2 == 0; });
+  const long mappings = standin_calls("cuMemMap");
+  const Value large(200 * MiB, 99);
+  EXPECT(!is_away(large.tensor) && standin_calls("cuMemMap") - mappings < 8);
+  for (const Value& value : kept) value.check();
 }
 
 void inputs_beyond_the_limit() {

@@ -108,7 +108,10 @@ def foreach_optimiser():
 @program
 def recurrent():
     model = nn.LSTM(1024, 1024, 2, dropout=0.2).cuda()
-    inputs, optimizer = torch.randn(32, 64, 1024, device="cuda"), torch.optim.Adam(model.parameters())
+    inputs, optimizer = (
+        torch.randn(32, 64, 1024, device="cuda"),
+        torch.optim.Adam(model.parameters()),
+    )
     train(lambda_module(lambda each: model(each)[0]), inputs, optimizer)
     return list(model.parameters())
 

@@ -62,7 +62,16 @@ def test_run_says_what_moved(tmp_path, option, moves):
         "import torch\n"
         "print(int(sum(x.sum() for x in [torch.ones(1 << 22).cuda() for _ in range(16)])))\n"
     )
-    command = [sys.executable, "-m", "metalheap", "run", "--memory-limit", "128MiB", *option, script]
+    command = [
+        sys.executable,
+        "-m",
+        "metalheap",
+        "run",
+        "--memory-limit",
+        "128MiB",
+        *option,
+        script,
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == f"{1 << 26}\n"
     assert ("foresight moved" in done.stderr) == moves

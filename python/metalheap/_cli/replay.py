@@ -10,7 +10,7 @@ from tabulate import tabulate
 from metalheap._cli.trace_options import add_trace_options, chosen_trace, print_notes
 from metalheap._sizes import format_size, parse_size
 from metalheap._traces.events import Trace, TraceError
-from metalheap._traces.replay import Result, Setup, replay_all
+from metalheap._traces.replay import Estimate, Result, Setup, replay_all
 from metalheap._traces.verdict import Verdict, judge
 
 
@@ -77,6 +77,8 @@ def _as_text(trace: Trace, setup: Setup, result: Result) -> str:
     if setup.like == "metal":
         rows["buffer objects"] = f"{result.buffers_made:,} made"
         rows["waits"] = f"{result.waits:,} (the GPU idles {result.gpu_idle_share:.1%} of the time)"
+    if result.foresight:
+        rows |= _estimate_rows(result.foresight)
     if trace.optimum:
         ratio = result.peak_held / trace.optimum
         rows["offline optimum"] = (
@@ -85,3 +87,16 @@ def _as_text(trace: Trace, setup: Setup, result: Result) -> str:
     if setup.check:
         rows["overlap"] = "none"
     return tabulate(rows.items(), tablefmt="plain", disable_numparse=True)
+
+
+def _estimate_rows(estimate: Estimate) -> dict[str, str]:
+    times = {
+        "estimated time": (estimate.estimated_seconds, estimate.recorded_seconds),
+        "its last step": (estimate.estimated_step_seconds, estimate.recorded_step_seconds),
+    }
+    moved = f"{format_size(estimate.written)} out, {format_size(estimate.fetched)} in"
+    return {"foresight moved": moved} | {
+        name: f"{seconds:.3f} s ({seconds / recorded:.2f} times as recorded)"
+        for name, (seconds, recorded) in times.items()
+        if recorded
+    }

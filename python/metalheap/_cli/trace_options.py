@@ -22,6 +22,7 @@ def add_trace_options(parser: argparse.ArgumentParser) -> None:
     add("--like", choices=DEVICES, help="the kind of device (default: the trace's own, else host)")
     add("--memory-limit", metavar="SIZE", help="such as 6GiB")
     add("--no-paging", action="store_true", help="run out of memory at the limit")
+    add("--no-foresight", action="store_true", help="ignore the trace's operators")
     add("--lag", metavar="N", type=_at_least(0), default=0, help="frees complete N operations late")
     add("--scale", metavar="X", type=_factor, default=1, help="multiply every size, as by 2 or 0.5")
     add("--batch-scale", metavar="X", type=_factor, default=1, help="the same, but not the model's")
@@ -39,7 +40,15 @@ def chosen_trace(args: argparse.Namespace) -> tuple[Trace, Setup]:
     like = args.like or (trace.device if trace.device in DEVICES else "host")
     if args.lag and like == "host":
         trace.notes.append("The host has no queue, so --lag changes nothing.")
-    return trace, Setup(like, args.policy, args.memory_limit, not args.no_paging, args.lag)
+    setup = Setup(
+        like,
+        args.policy,
+        args.memory_limit,
+        not args.no_paging,
+        args.lag,
+        foresight=not args.no_foresight,
+    )
+    return trace, setup
 
 
 def print_notes(trace: Trace) -> None:

@@ -38,6 +38,20 @@ class Setup:
     On Metal they finish in whole command buffers, and the allocator may wait for them.
     """
     check: bool = False
+    foresight: bool = True
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What paging with foresight would move, and how long the trace's operators would then take."""
+
+    fetched: int
+    written: int
+    recorded_seconds: float
+    estimated_seconds: float
+    recorded_step_seconds: float
+    """Of the last step. It is 0 unless the job pages and a step was found."""
+    estimated_step_seconds: float
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,7 @@ class Result:
     flushes: int
     waits: int
     gpu_idle_share: float
+    foresight: Estimate | None = None
 
 
 class Replay:
@@ -72,6 +87,8 @@ class Replay:
         self._replayer = _native.Replayer(
             self.allocator, setup.lag, setup.check, is_metal=setup.like == "metal"
         )
+        if setup.foresight and setup.paging and setup.like == "cuda":
+            self._replayer.use_foresight()
 
     def count_owners(self) -> None:
         """Has the allocator keep an account for each number in the events' owner column."""
@@ -87,7 +104,9 @@ class Replay:
             return self._replayer.sample(events.view(np.int64)).view(SAMPLE)
 
     def result(self) -> Result:
+        moves = self._replayer.foresight()
         figures: dict[str, Any] = self.allocator.stats() | {"requests": self._replayer.requests}
+        figures["foresight"] = moves and Estimate(*moves[:2], *(time / 1e9 for time in moves[2:]))
         freed_bytes = figures["allocated_bytes"] - figures["live"]
         busy = figures["frees"] * _OPERATION_SECONDS + freed_bytes / _BYTES_PER_SECOND
         figures["gpu_idle_share"] = figures["flushes"] * _FLUSH_SECONDS / busy if busy else 0.0

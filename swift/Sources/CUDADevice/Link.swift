@@ -18,14 +18,16 @@ final class Link {
     let (driver, start) = (gpu.driver, try gpu.makeEvent(on: stream))
     defer { gpu.destroyEvent(start) }
     return try gpu.withContext { () throws(DeviceError) in
-      let line = try self.stream(to: target.heap.backing)
+      let backing = target.heap.backing
+      let line =
+        source.heap.backing == backing ? GPU.handle(of: stream) : try self.stream(to: backing)
       try driver.check(driver.followEvent(line, start, 0), "order a copy")
       // The event is made first, since a copy that nothing can wait for must not begin.
       let end = try gpu.makeEvent(isTimed: true) {
         let status = driver.copy(target.start, source.start, source.length, line)
         return status != 0 ? status : driver.recordEvent($0, line)
       }
-      return (end, line)
+      return (end, source.heap.backing == backing ? stream : line)
     }
   }
 

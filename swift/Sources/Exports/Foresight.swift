@@ -15,7 +15,15 @@ public func mh_pager_create(_ allocator: OpaquePointer!, _ given: UnsafePointer<
   let calls = given?.pointee ?? mh_pager_client()
   var client = Pager.Client()
   if let watch = calls.watch { client.setWatching = { watch(calls.context, $0 ? 1 : 0) } }
-  if let ask = calls.ask_for_room { client.askForRoom = { ask(calls.context, $0) != 0 } }
+  if let take = calls.take_turn {
+    client.takeTurn = { body in
+      withoutActuallyEscaping(body) { body in
+        withUnsafePointer(to: body) {
+          take(calls.context, { $0?.load(as: (() -> Void).self)() }, .init(mutating: $0))
+        }
+      }
+    }
+  }
   if let seize = calls.seize {
     client.seize = {
       let answer = Int(seize(calls.context, UnsafeMutableRawPointer(bitPattern: $0)))
@@ -67,15 +75,6 @@ public func mh_pager_end(
   _ handle: OpaquePointer!, _ name: UInt32, _ uses: UnsafeMutablePointer<mh_use>!, _ count: Int
 ) {
   translating(uses, count) { pager(handle)?.end(name, &$0) }
-}
-
-#if compiler(>=6.3)
-  @c @implementation
-#else
-  @_cdecl("mh_pager_make_room")
-#endif
-public func mh_pager_make_room(_ handle: OpaquePointer!, _ size: Int) -> Int32 {
-  pager(handle)?.makeRoom(for: size) == true ? 1 : 0
 }
 
 #if compiler(>=6.3)

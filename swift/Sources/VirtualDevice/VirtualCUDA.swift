@@ -4,17 +4,24 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
   private final class Mapper: PageMapper {
     let pageSize = DeviceTraits.cudaPageSize
     let queue: ScriptedQueue
+    let link = VirtualLink(.pcie)
     var mappings = 0
 
     init(queue: ScriptedQueue) { self.queue = queue }
 
-    func map(_ page: Int, at address: Address) { mappings += 1 }
+    func map(_ page: Int, at address: Address) {
+      mappings += 1
+      link.delayProgram(by: VirtualLink.mappingNanoseconds)
+    }
+
     func unmap(at address: Address) {}
     func release(_ page: Int) {}
-    func isOver(_ departure: ScriptedQueue.Position) -> Bool { queue.hasPassed(departure) }
+
+    func isOver(_ departure: (position: ScriptedQueue.Position, time: Int)) -> Bool {
+      queue.hasPassed(departure.position) && departure.time <= link.programTime
+    }
   }
 
-  public let link = VirtualLink(.pcie)
   private var copyEnds: [Fence: Int] = [:]
   private var table: AliasTable<Mapper>
   private var fences: [Fence: ScriptedQueue.Position] = [:]
@@ -28,6 +35,7 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
     traits.paysForEachSpilledAccess = true
   }
 
+  public var link: VirtualLink { table.mapper.link }
   /// How often a page was mapped, which is what costs the real driver time.
   public var mappings: Int { table.mapper.mappings }
 
@@ -69,7 +77,12 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
   public func startCopy(from source: Extent, to target: Extent, after stream: Stream)
     throws(DeviceError) -> (fence: Fence, stream: Stream)
   {
-    expect(source.heap.backing != target.heap.backing, "a copy within one backing")
+    if source.heap.backing == target.heap.backing {
+      let fence = try makeFence(on: stream)
+      link.work(nanoseconds: Int(Double(source.length) / link.rates.within))
+      copyEnds[fence] = link.deviceTime
+      return (fence, stream)
+    }
     let direction: Direction = target.heap.backing == .resident ? .fetch : .eviction
     let line = Stream.max - Stream(direction.rawValue)
     let fence = try makeFence(on: line)
@@ -81,7 +94,10 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
     link.wait(until: copyEnds[fence] ?? 0)
   }
 
-  public func synchronize() { queue.waitForAll() }
+  public func synchronize() {
+    queue.waitForAll()
+    _ = link.wait(until: link.deviceTime)
+  }
 
   override func map(_ pages: Extent) throws(DeviceError) {
     try table.create(pages) {
@@ -91,7 +107,7 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
   }
 
   override func remap(_ source: Extent, to target: Extent, busyOn: Stream?) -> Bool {
-    let departure = busyOn.map(queue.position)
+    let departure = busyOn.map { (queue.position(on: $0), link.deviceTime) }
     guard (try? table.move(source, to: target, after: departure)) != nil else { return false }
     queue.follow(source, to: target)
     return true

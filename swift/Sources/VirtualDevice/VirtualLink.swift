@@ -2,7 +2,7 @@ import HeapCore
 
 /// A clock, and a link that takes time by it. With these a replay says how long paging would take.
 ///
-/// The program takes no time to queue its work, and runs ahead of the device until it waits.
+/// The program runs ahead of the device until it waits, or is kept busy mapping pages.
 public final class VirtualLink {
   /// In bytes a nanosecond.
   public struct Rates: Sendable {
@@ -10,12 +10,20 @@ public final class VirtualLink {
     public var eviction: Double
     /// The most for each direction while the other is busy.
     public var both: Double
+    /// Of a copy that stays on the device.
+    public var within: Double
 
     /// Measured on an H100.
-    public static var pcie: Rates { Rates(fetch: 40, eviction: 55, both: 35) }
+    public static var pcie: Rates { Rates(fetch: 46, eviction: 55, both: 35, within: 1200) }
   }
 
+  /// Measured on a full H100, where most addresses must first lose another page.
+  static var mappingNanoseconds: Int { 140_000 }
+  /// The most that the program takes to queue one piece of work.
+  private static var launchNanoseconds: Int { 20_000 }
+
   public let rates: Rates
+  public private(set) var programTime = 0
   /// When all the work that is queued will have ended.
   public private(set) var deviceTime = 0
   private var busyUntil = [0, 0]
@@ -23,13 +31,16 @@ public final class VirtualLink {
   public init(_ rates: Rates) { self.rates = rates }
 
   public func work(nanoseconds: Int) {
-    deviceTime = min(deviceTime + min(nanoseconds, unlimited), unlimited)
+    deviceTime = min(max(deviceTime, programTime) + min(nanoseconds, unlimited), unlimited)
+    delayProgram(by: min(nanoseconds, Self.launchNanoseconds))
   }
+
+  func delayProgram(by nanoseconds: Int) { programTime = min(programTime + nanoseconds, unlimited) }
 
   /// Returns when the move will end. It begins after the work that is queued.
   func start(_ direction: Direction, bytes: Int) -> Int {
     let (line, rate) = (direction.rawValue, direction == .fetch ? rates.fetch : rates.eviction)
-    let (start, shared) = (max(deviceTime, busyUntil[line]), min(rate, rates.both))
+    let (start, shared) = (max(deviceTime, programTime, busyUntil[line]), min(rate, rates.both))
     let slowBytes = min(Double(bytes), Double(max(0, busyUntil[1 - line] - start)) * shared)
     let duration = slowBytes / shared + (Double(bytes) - slowBytes) / rate
     busyUntil[line] = min(start + Int(duration), unlimited)
@@ -38,7 +49,7 @@ public final class VirtualLink {
 
   /// Returns how long the device stands idle.
   func wait(until end: Int) -> Int {
-    defer { deviceTime = max(deviceTime, end) }
-    return max(0, end - deviceTime)
+    defer { programTime = max(programTime, end) }
+    return max(0, end - max(deviceTime, programTime))
   }
 }

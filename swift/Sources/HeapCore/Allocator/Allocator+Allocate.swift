@@ -82,7 +82,7 @@ extension Allocator {
     let isLarge = requested > settings.policy.largestSmallBlock
     return Request(
       requested: requested, size: size,
-      span: pool == 0 ? budget.span(ofBlock: size) : size,
+      span: pool == 0 && !watchlist.hasMoved ? budget.span(ofBlock: size) : size,
       stream: hasQueue ? stream : 0, pool: pool,
       kind: Arena.Kind(isLarge: isLarge, backing: .resident, policy: settings.policy.name),
       owner: owner)

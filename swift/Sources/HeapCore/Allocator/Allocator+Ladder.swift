@@ -7,6 +7,7 @@ struct Attempt {
   var remedy: String?
   var flushes = 0
   var lastFlushHelped = true
+  var hasCleared = false
 }
 
 extension Allocator {
@@ -24,6 +25,7 @@ extension Allocator {
       if let block = try waitInsteadOfGrowing(for: request) { return block }
 
       refreshLimit()
+      if askPagerToClear(&attempt) { continue }
       if let block = grow(&attempt, within: ledger.counts.limit) { return block }
 
       if pagerLine?.hasMadeRoom == true, askPagerForRoom(&attempt) { continue }
@@ -74,7 +76,9 @@ extension Allocator {
   }
 
   func growth(_ request: Request, in arena: Ref<Arena>, within ceiling: Int) -> Growth {
-    Growth(request: request, arena: arena, ceiling: ceiling, isCapturing: inFlight.isCapturing)
+    Growth(
+      request: request, arena: arena, ceiling: ceiling, isCapturing: inFlight.isCapturing,
+      isRestless: watchlist.hasMoved)
   }
 
   @inline(never)

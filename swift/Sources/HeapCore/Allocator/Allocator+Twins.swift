@@ -1,4 +1,4 @@
-/// Moving a live block to the other backing: it gets a twin there, and the two change places.
+/// Moving a live block: it gets a twin where it is to be, and the two change places.
 extension Allocator {
   enum TwinState { case none, filling, ready }
 
@@ -6,20 +6,34 @@ extension Allocator {
   func startTwin(of address: Address) -> TwinState {
     lock.lock()
     defer { lock.unlock() }
-    guard let device = abilities.copying, let block = movableBlock(at: address),
+    guard let block = movableBlock(at: address),
       block.arena.backing == .spill || settings.permitExceedingSystemRAM
     else { return .none }
     if let twin = watchlist[twinOf: address] { return twin.filler == nil ? .ready : .filling }
-    guard let twin = placeTwin(of: block) else { return .none }
-    guard
-      let (fence, filler) = try? device.startCopy(
-        from: block.contents, to: twin.contents, after: block.arena.lane.stream)
-    else {
-      inFlight.take(twin, &store, &ledger)
-      return .none
+    let backing: Backing = block.arena.backing == .spill ? .resident : .spill
+    return fillTwin(of: block, in: backing) ? .filling : .none
+  }
+
+  /// Starts to fill resident twins of the blocks that are in a request's way, and returns those.
+  func startClearing(for request: Request, canMove: (Address) -> Bool) -> [Address] {
+    lock.lock()
+    defer { lock.unlock() }
+    func isClearable(_ block: Ref<Block>) -> Bool {
+      block.state == .live && watchlist[twinOf: block.address] == nil
+        && movableBlock(at: block.address) != nil && canMove(block.address)
     }
-    watchlist[twinOf: address] = Watchlist.Twin(block: twin, filler: filler, fence: fence)
-    return .filling
+    guard let arena = store.arena(for: request),
+      let clearing = Clearing(for: request.span, in: arena, canMove: isClearable)
+    else { return [] }
+    let occupants = clearing.blocks.filter { $0.state == .live }
+    // So that no twin lands there, or takes its pages.
+    let gaps = clearing.blocks.filter { $0.state == .free }.compactMap { gap in
+      store.reserveRecords()
+        ? store.claim(gap, at: gap.offset, size: gap.bytes.clamped(to: clearing.bytes).count) : nil
+    }
+    defer { for gap in gaps { store.release(gap) } }
+    return occupants.sorted { $0.size > $1.size }.filter { fillTwin(of: $0, in: .resident) }
+      .map { $0.address }
   }
 
   /// Waits until the twin is filled, and returns the nanoseconds that the device stood idle.
@@ -94,15 +108,30 @@ extension Allocator {
     return block
   }
 
-  private func placeTwin(of block: Ref<Block>) -> Ref<Block>? {
+  private func fillTwin(of block: Ref<Block>, in backing: Backing) -> Bool {
+    guard let device = abilities.copying, let twin = placeTwin(of: block, in: backing) else {
+      return false
+    }
+    guard
+      let (fence, filler) = try? device.startCopy(
+        from: block.contents, to: twin.contents, after: block.arena.lane.stream)
+    else {
+      inFlight.take(twin, &store, &ledger)
+      return false
+    }
+    watchlist[twinOf: block.address] = Watchlist.Twin(block: twin, filler: filler, fence: fence)
+    return true
+  }
+
+  private func placeTwin(of block: Ref<Block>, in backing: Backing) -> Ref<Block>? {
     let request = Request(
-      requested: block.requested, size: block.size, span: budget.span(ofBlock: block.size),
+      requested: block.requested, size: block.size, span: block.size,
       stream: block.arena.lane.stream, pool: 0,
       kind: Arena.Kind(isLarge: true, backing: .resident, policy: settings.policy.name))
     var attempt = Attempt(request: request)
     inFlight.reclaim(&store, &ledger)
     var twin: Ref<Block>?
-    if block.arena.backing == .spill {
+    if backing == .resident {
       twin = cachedBlock(for: request) ?? grow(&attempt, within: ledger.counts.limit)
     } else {
       twin = spill(&attempt) ?? (dropIdleSpilledTwins() ? spill(&attempt) : nil)

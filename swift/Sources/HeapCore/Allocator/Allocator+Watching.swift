@@ -8,6 +8,7 @@ extension Allocator {
     var taken: Int
     /// How much more has been live since the latest operator ended.
     var transient: Int
+    var remapped: Int
     var isCapturing: Bool
     var isRecording: Bool
   }
@@ -25,7 +26,8 @@ extension Allocator {
       return Outlook(
         ended: watchlist.takeEnded(), counts: ledger.counts, taken: store.residentTaken,
         transient: endsOperator ? watchlist.takeMostLive(now: live) - live : 0,
-        isCapturing: inFlight.isCapturing, isRecording: ledger.isRecording)
+        remapped: budget.remapped, isCapturing: inFlight.isCapturing,
+        isRecording: ledger.isRecording)
     }
   }
 
@@ -38,10 +40,13 @@ extension Allocator {
     }
   }
 
-  func recordOperator(_ name: UInt32, uses: [(address: Address, isWritten: Bool)]) {
+  func recordOperator(_ name: UInt32, uses: [Pager.Use]) {
     lock.holding {
       ledger.record(.operator, bytes: Int(name))
-      for use in uses { ledger.record(.use, address: use.address, bytes: use.isWritten ? 1 : 0) }
+      for use in uses {
+        ledger.record(
+          .use, address: use.address, bytes: use.isWritten ? 1 : 0, on: Stream(use.passes))
+      }
     }
   }
 
@@ -89,5 +94,19 @@ extension Allocator {
     lock.lock()
     pagerLine?.hasMadeRoom = hasMadeRoom
     return hasMadeRoom
+  }
+
+  /// The same, for a request that has room, but only in scattered pages.
+  func askPagerToClear(_ attempt: inout Attempt) -> Bool {
+    let (request, limit) = (attempt.request, ledger.counts.limit)
+    guard let line = pagerLine, watchlist.hasMoved, !attempt.hasCleared, request.pool == 0,
+      request.size >= Clearing.fewestPages * traits.pageSize, !inFlight.isCapturing,
+      request.size > ledger.room(for: .resident, within: limit),
+      request.size <= limit - store.residentTaken
+    else { return false }
+    attempt.hasCleared = true
+    lock.unlock()
+    defer { lock.lock() }
+    return line.clear(request)
   }
 }

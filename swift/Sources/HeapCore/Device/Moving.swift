@@ -3,8 +3,8 @@ public protocol Copying: Fencing, Spilling {
   /// A driver may be too old.
   var canCopy: Bool { get }
 
-  /// Starts once the work now queued on `stream` has finished. Each direction keeps its order.
-  /// Returns a fence for its end, and the stream that it runs on.
+  /// Starts once the work now queued on `stream` has finished. Each direction keeps its order,
+  /// and a copy within one backing runs on `stream` itself. Returns a fence for its end, and the stream that it runs on.
   func startCopy(from source: Extent, to target: Extent, after stream: Stream) throws(DeviceError)
     -> (fence: Fence, stream: Stream)
   /// Waits, without the lock, and returns the nanoseconds for which `stream` ran out of work.

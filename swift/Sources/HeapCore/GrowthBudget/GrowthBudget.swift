@@ -30,6 +30,8 @@ struct GrowthBudget: ~Copyable {
   /// In milliseconds: a program that has been still for this long is no longer watched closely.
   private static var closeWatch: Int { 3000 }
 
+  /// Resident bytes that were mapped at new addresses.
+  private(set) var remapped = 0
   private var peak = Peak()
   private var creeping = CreepingSizes()
   private var idleWatch = IdleWatch()
@@ -116,6 +118,7 @@ struct GrowthBudget: ~Copyable {
   mutating func payForMoving(_ bytes: Int, under request: Request, _ ledger: borrowing Ledger) {
     guard request.kind.backing == .resident else { return }
     pay(bytes / pageSize * costs.move, ledger)
+    remapped &+= bytes
     // Headroom under a single page would be mostly part pages, which do need memory.
     guard hasAliases, request.size >= 2 * pageSize else { return }
     // Headroom may be cure enough, so part of the debt is forgiven.

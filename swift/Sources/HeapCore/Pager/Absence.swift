@@ -24,11 +24,10 @@ extension Profile {
     var chosen: [Absence] = []
     let ranks = Dictionary(grouping: absences) { $0.rank }
     for rank in ranks.keys.sorted(by: >) where peak > ceiling {
-      var equals = ranks[rank, default: []]
-      while peak > ceiling {
-        equals.removeAll { most(in: $0.stretch) <= ceiling }
-        guard !equals.isEmpty else { break }
-        equals = takeShare(of: equals, ceiling: ceiling, into: &chosen)
+      for absence in Self.scattered(ranks[rank, default: []])
+      where most(in: absence.stretch) > ceiling {
+        add(-absence.size, to: absence.stretch)
+        chosen.append(absence)
       }
     }
     // An early choice may have been made needless by later ones.
@@ -39,21 +38,12 @@ extension Profile {
     }
   }
 
-  /// Returns those that it left.
-  private mutating func takeShare(of equals: [Absence], ceiling: Int, into chosen: inout [Absence])
-    -> [Absence]
-  {
-    let total = equals.reduce(0) { $0 + $1.size }
-    // The floor bounds the number of passes.
-    let share = max(Double(peak - ceiling) / Double(total), 1 / 64)
-    var owed = 0.0
-    return equals.filter {
-      owed += share * Double($0.size)
-      guard owed > 0, most(in: $0.stretch) > ceiling else { return true }
-      owed -= Double($0.size)
-      add(-$0.size, to: $0.stretch)
-      chosen.append($0)
-      return false
-    }
+  /// Any number from the start are spread evenly, so a plan that needs more keeps the same ones,
+  /// which have their copies already.
+  private static func scattered(_ absences: [Absence]) -> [Absence] {
+    let goldenRatio: UInt64 = 0x9E37_79B9_7F4A_7C15
+    return absences.sorted { ($0.block, $0.use ?? 0) < ($1.block, $1.use ?? 0) }.enumerated()
+      .sorted { UInt64($0.offset) &* goldenRatio < UInt64($1.offset) &* goldenRatio }
+      .map { $0.element }
   }
 }

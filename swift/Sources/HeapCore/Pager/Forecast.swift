@@ -5,6 +5,7 @@ struct Forecast {
     var firstUse: History.Use
     var lastTime: Int
     var isWritten: Bool
+    var passes = 0
   }
 
   private let predictor: Predictor
@@ -21,6 +22,7 @@ struct Forecast {
       var life = lives[use.block] ?? Life(firstUse: use, lastTime: 0, isWritten: false)
       life.lastTime = use.time
       life.isWritten = life.isWritten || use.isWritten
+      life.passes += use.passes
       lives[use.block] = life
     }
   }
@@ -48,7 +50,6 @@ struct Forecast {
       let rank = 1000 + (entry.place == .away ? 100 : predictor.rest(of: block).log2)
       return Absence(block: block, size: entry.size, stretch: 0..<step.count, rank: rank)
     }
-    absences.sort { $0.block < $1.block }
     for index in uses {
       let use = predictor.history[use: index]
       guard let gap = use.gap, gap > 1, use.isClosed || predictor.isLive(use.block),
@@ -61,6 +62,19 @@ struct Forecast {
           rank: Absence.rank(timeAway: gap, transfers: life.isWritten ? 2 : 1)))
     }
     return absences
+  }
+
+  /// The bytes that the step's operators read and write.
+  var traffic: Int { lives.values.reduce(0) { $0 + $1.passes * $1.firstUse.size } }
+
+  /// The whole step, for each lasting block that it reads just once. Those that are away go first.
+  var exiles: [Absence] {
+    lives.compactMap { block, life -> Absence? in
+      guard life.passes == 1, !life.isWritten, let entry = residence.entries[block], entry.isMovable
+      else { return nil }
+      let rank = entry.place == .away ? 902 : entry.isClean ? 901 : 900
+      return Absence(block: block, size: entry.size, stretch: 0..<step.count, rank: rank)
+    }
   }
 
   private func phase(_ time: Int) -> Int { time - step.lowerBound }

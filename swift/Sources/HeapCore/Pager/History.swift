@@ -8,6 +8,7 @@ struct History {
     var time: Int
     var isWritten: Bool
     var isMovable: Bool
+    var passes: Int
     /// The same block's use before this one.
     var previous: Int?
     /// The time to its next use: as it was once `isClosed`, and until then as predicted.

@@ -8,6 +8,8 @@ protocol Mover: AnyObject {
   func start(_ direction: Direction, _ block: Residence.Entry) -> Start
   /// Waits for a move, and says where the block is then.
   func finish(_ fence: Fence, of block: Residence.Entry) -> Finish
+  /// Starts to move near blocks out of a request's way, and returns their addresses.
+  func startClearing(for request: Request, canMove: (Address) -> Bool) -> [Address]
   /// The block has changed, so any copy of it is worthless.
   func abandon(_ block: Residence.Entry)
 }
@@ -58,6 +60,10 @@ final class SwappingMover: Mover {
     return .at(address)
   }
 
+  func startClearing(for request: Request, canMove: (Address) -> Bool) -> [Address] {
+    allocator.startClearing(for: request, canMove: canMove)
+  }
+
   func abandon(_ block: Residence.Entry) { allocator.dropTwin(of: block.address) }
 }
 
@@ -81,5 +87,6 @@ final class HintingMover: Mover {
     return .at(block.address)
   }
 
+  func startClearing(for request: Request, canMove: (Address) -> Bool) -> [Address] { [] }
   func abandon(_ block: Residence.Entry) {}
 }

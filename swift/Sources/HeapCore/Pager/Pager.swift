@@ -33,8 +33,8 @@ public final class Pager: @unchecked Sendable {
   public struct Client {
     /// Whether operators should be reported.
     public var setWatching: (Bool) -> Void = { _ in }
-    /// Calls `makeRoom` in its turn.
-    public var askForRoom: ((Int) -> Bool)?
+    /// Runs a call of the allocator's as one of its own, unless nothing may move just now.
+    public var takeTurn: (() -> Void) -> Void = { $0() }
     /// Keeps the block's holder as it is until the pager returns, or says why it cannot move.
     public var seize: (Address) -> Refusal? = { _ in nil }
     public var moved: (_ from: Address, _ to: Address) -> Void = { _, _ in }
@@ -87,7 +87,7 @@ public final class Pager: @unchecked Sendable {
     } else {
       return nil
     }
-    planner = Planner(mover: mover)
+    planner = Planner(mover: mover, pageSize: allocator.traits.pageSize)
   }
 
   deinit {
@@ -115,7 +115,7 @@ public final class Pager: @unchecked Sendable {
       let outlook = identify(&uses, endsOperator: false)
       guard !vigil.isWary || mover.isAdvisory else { return }
       for use in uses where use.origin == .file && use.isWritten { willWrite(use) }
-      let inputs = accesses(of: uses).map { $0.block }
+      let inputs = accesses(of: uses)
       if !inputs.isEmpty { planner.prepare(for: inputs, load(outlook)) }
     }
   }
@@ -128,17 +128,6 @@ public final class Pager: @unchecked Sendable {
       if !uses.isEmpty { learn(name, &uses) }
       if vigil.isOver { rest() }
     }
-  }
-
-  /// For a request that has found no room. True if anything left.
-  public func makeRoom(for bytes: Int) -> Bool {
-    var hasMadeRoom = false
-    inTurn {
-      var none: [Use] = []
-      let outlook = identify(&none, endsOperator: false)
-      hasMadeRoom = !vigil.isWary && planner.relieve(by: bytes, load(outlook))
-    }
-    return hasMadeRoom
   }
 
   /// The storage at `address`, whose origin was a file, is gone.
@@ -174,14 +163,19 @@ public final class Pager: @unchecked Sendable {
     }
     let accesses = accesses(of: uses)
     let load = load(outlook)
-    let isPaging = planner.residence.awayBytes > 0 || load.footprint > load.room
+    let isPaging = planner.isNeeded(load)
     vigil.note(live: outlook.counts.live + outlook.transient, isPaging: isPaging)
     guard !accesses.isEmpty else { return }
     if outlook.isRecording && !mover.isAdvisory {
       let whole = uses.filter { $0.isWhole && $0.origin == nil }
-      allocator.recordOperator(name, uses: whole.map { ($0.address, $0.isWritten) })
+      allocator.recordOperator(name, uses: whole)
     }
-    if !vigil.isWary || mover.isAdvisory { planner.advance(past: name, accesses, load) }
+    guard !vigil.isWary || mover.isAdvisory else { return }
+    if let period = planner.period, !mover.isAdvisory {
+      planner.margin.countOperator(
+        of: period, remapped: outlook.remapped, limit: outlook.counts.limit)
+    }
+    planner.advance(past: name, accesses, load)
   }
 
   /// A glimpse of a block costs less where it lies than fetching all of it would.
@@ -193,7 +187,7 @@ public final class Pager: @unchecked Sendable {
       else { return nil }
       return Access(
         block: block, size: entry.size, isWritten: use.isWritten, isNew: use.isNew,
-        isMovable: entry.isMovable)
+        isMovable: entry.isMovable, passes: use.passes)
     }
   }
 
@@ -245,11 +239,10 @@ public final class Pager: @unchecked Sendable {
 
   private func load(_ outlook: Allocator.Outlook) -> Load {
     guard let device = allocator.abilities.hinting else {
-      // Blocks share the pages at their ends, and a full device would move pages for each request.
       let limit = outlook.counts.limit
-      let margin = min(max(limit / 64, 8 * allocator.traits.pageSize), limit / 8)
       return Load(
-        footprint: outlook.taken + planner.residence.awayBytes, room: limit - margin,
+        footprint: outlook.taken + planner.residence.awayBytes,
+        room: limit - planner.margin.bytes(of: limit),
         transient: outlook.transient)
     }
     let files = outlook.counts.spilled + checkpoints.fileBytes
@@ -260,9 +253,23 @@ public final class Pager: @unchecked Sendable {
     return Load(footprint: files, room: fileRoom.bytes)
   }
 
+  /// For a request of the allocator's, in the middle of an operator or between two.
+  private func help(_ body: (Load) -> Bool) -> Bool {
+    var hasHelped = false
+    client.takeTurn {
+      inTurn {
+        var none: [Use] = []
+        let outlook = identify(&none, endsOperator: false)
+        hasHelped = !vigil.isWary && body(load(outlook))
+      }
+    }
+    return hasHelped
+  }
+
   private func line(alarm: Int?) -> PagerLine {
     PagerLine(
-      makeRoom: client.askForRoom ?? { [unowned self] in makeRoom(for: $0) },
+      makeRoom: { [unowned self] bytes in help { planner.relieve(by: bytes, $0) } },
+      clear: { [unowned self] request in help { _ in planner.clear(for: request) } },
       wake: { [unowned self] in wake() }, alarm: alarm)
   }
 
@@ -287,13 +294,14 @@ public final class Pager: @unchecked Sendable {
   }
 
   private func forgetEverything(line: PagerLine?) {
-    planner = Planner(mover: mover)
+    planner = Planner(mover: mover, pageSize: allocator.traits.pageSize)
     checkpoints.forgetBlocks()
     allocator.connect(line)
   }
 }
 
 extension Pager.Use {
+  var passes: Int { min(max(1, reached / max(1, size)), Int(UInt8.max)) }
   fileprivate var isWhole: Bool { reached >= size / 2 }
   fileprivate var bytes: Range<Address> { address..<address + Address(size) }
 }

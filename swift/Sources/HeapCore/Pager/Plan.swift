@@ -11,13 +11,17 @@ struct Load {
 /// Which blocks leave during the next step, on the assumption that it goes as the latest did.
 /// A place in it is given by an operator's counterpart.
 struct Plan {
+  /// A step that handles fewer bytes than this for each that must cross the link has too little
+  /// work to hide a copy behind. What it reads once is then better read where it lies.
+  private static var trafficWorthHiding: Int { 8 }
+
   /// The latest step's times.
   let step: Range<Int>
   let scale: Double
   let room: Int
-  /// The uses after which a block leaves, and the blocks that leave because the step has none.
+  /// The uses after which a block leaves, and the blocks that stay away for all of the step.
   private(set) var partings: Set<Int> = []
-  private(set) var idle: [BlockID] = []
+  private(set) var exiled: Set<BlockID> = []
   private let footprints: [Int]
   private let schedule: Schedule
 
@@ -29,12 +33,18 @@ struct Plan {
     var profile = Profile(footprints)
     var chosen: [Absence] = []
     if profile.peak > room {
-      let absences = forecast.absences
-      let window = Self.window(for: absences, excess: profile.peak - room, room: room)
-      chosen = profile.lower(to: room - window, by: absences)
+      let (absences, excess) = (forecast.absences, profile.peak - room)
+      if !residence.mover.isAdvisory && forecast.traffic < Self.trafficWorthHiding * excess {
+        chosen = profile.lower(to: room, by: absences.filter { $0.use == nil } + forecast.exiles)
+      }
+      if profile.peak > room {
+        profile = Profile(footprints)
+        let window = Self.window(for: absences, excess: excess, room: room)
+        chosen = profile.lower(to: room - window, by: absences)
+      }
     }
     partings = Set(chosen.compactMap { $0.use })
-    idle = chosen.filter { $0.use == nil }.map { $0.block }
+    exiled = Set(chosen.filter { $0.use == nil }.map { $0.block })
     schedule = Schedule(footprints: footprints, chosen.filter { $0.use != nil })
   }
 
@@ -57,6 +67,6 @@ struct Plan {
   private static func window(for absences: [Absence], excess: Int, room: Int) -> Int {
     let sizes = absences.map { $0.size }.sorted()
     let typical = sizes.isEmpty ? 0 : sizes[sizes.count * 3 / 4]
-    return min(room / 8, max(3 * typical, excess / 16))
+    return min(room / 8, max(2 * typical, excess / 32))
   }
 }

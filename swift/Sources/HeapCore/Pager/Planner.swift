@@ -1,6 +1,9 @@
 /// Starts each move at its time: by the plan while the program follows it, and on demand otherwise.
 struct Planner {
   var residence: Residence
+  var margin: Margin
+  /// Of the operators that are running.
+  private var inputs: Set<BlockID> = []
   private var predictor = Predictor()
   private var plan: Plan?
   /// The blocks that are away or leaving and have a next use, the soonest last.
@@ -10,12 +13,23 @@ struct Planner {
   /// Nothing moves until the job has really met its limit.
   private var isPressed: Bool
 
-  init(mover: any Mover) {
+  init(mover: any Mover, pageSize: Int) {
+    margin = Margin(pageSize: pageSize)
     residence = Residence(mover: mover)
     isPressed = mover.isAdvisory
   }
 
   var period: Int? { plan?.step.count }
+
+  /// A job that has met its limit is likely to again, as when its shapes vary.
+  func isNeeded(_ load: Load) -> Bool {
+    let hasMetLimit = isPressed && !residence.mover.isAdvisory
+    return residence.awayBytes > 0 || load.footprint > load.room / (hasMetLimit ? 2 : 1)
+  }
+
+  mutating func clear(for request: Request) -> Bool {
+    residence.clear(for: request, sparing: inputs)
+  }
 
   mutating func remove(_ block: BlockID) {
     residence.remove(block)
@@ -23,9 +37,11 @@ struct Planner {
   }
 
   /// Brings an operator's inputs near, and makes room for its outputs.
-  mutating func prepare(for inputs: [BlockID], _ load: Load) {
+  mutating func prepare(for accesses: [Access], _ load: Load) {
+    let inputs = accesses.filter { !isReadInPlace($0) }.map { $0.block }
     isPressed = isPressed || residence.awayBytes > 0
     guard isPressed else { return }
+    self.inputs.formUnion(inputs)
     let missing = inputs.filter { residence.entries[$0].map(Self.isMissing) ?? false }
     for block in inputs where residence.entries[block]?.isLeaving == true {
       residence.keepNear(block)
@@ -47,6 +63,7 @@ struct Planner {
   /// For a request that has found no room. True if anything left.
   mutating func relieve(by bytes: Int, _ load: Load) -> Bool {
     let before = residence.awayBytes
+    if spare(load) >= bytes { margin.noteShortfall() }
     // Part pages and other streams can hold room that the count takes for spare.
     makeRoom(for: max(bytes, spare(load) + 1), sparing: [], load, atLeast: bytes - load.room / 32)
     isPressed = isPressed || residence.awayBytes > before
@@ -55,6 +72,7 @@ struct Planner {
 
   /// Learns from an operator that has run, sends away what it was the last to need, and fetches.
   mutating func advance(past name: UInt32, _ accesses: [Access], _ load: Load) {
+    inputs.removeAll(keepingCapacity: true)
     latestFootprint = load.footprint + load.transient
     var uses = predictor.observe(name, accesses, footprint: latestFootprint)
     guard isPressed else { return }
@@ -80,7 +98,16 @@ struct Planner {
     entry.isMovable && entry.place == .away
   }
 
+  private func isReadInPlace(_ access: Access) -> Bool {
+    !residence.mover.isAdvisory && access.passes == 1 && !access.isWritten
+      && plan?.exiled.contains(access.block) == true
+  }
+
   private func size(of block: BlockID) -> Int { residence.entries[block]?.size ?? 0 }
+
+  private func restPerTransfer(of block: BlockID, _ entry: Residence.Entry) -> Int {
+    predictor.rest(of: block) * (entry.isClean && entry.place == .near ? 2 : 1)
+  }
 
   private func spare(_ load: Load) -> Int { load.room - load.footprint + residence.awayBytes }
 
@@ -97,7 +124,8 @@ struct Planner {
     let plan = Plan(predictor, period: period, residence, room: load.room)
     self.plan = plan
     awaited = residence.entries.compactMap { block, entry in
-      Self.isMissing(entry) || entry.isLeaving ? predictor.due(block).map { ($0, block) } : nil
+      (Self.isMissing(entry) || entry.isLeaving) && !plan.exiled.contains(block)
+        ? predictor.due(block).map { ($0, block) } : nil
     }
     awaited.sort(by: >)
     // Some of its absences have begun already.
@@ -106,19 +134,21 @@ struct Planner {
       let hasTime = predictor.due(block) ?? 0 > predictor.now + period / 16
       return predictor.latestUse(of: block) == use && hasTime ? block : nil
     }
-    for block in plan.idle + parted where residence.entries[block]?.place == .near { evict(block) }
+    for block in plan.exiled.sorted() + parted where residence.entries[block]?.place == .near {
+      evict(block)
+    }
   }
 
   @discardableResult
   private mutating func evict(_ block: BlockID) -> Bool {
     guard residence.evict(block, now: predictor.now) else { return false }
-    guard let due = predictor.due(block), plan != nil else { return true }
+    guard let due = predictor.due(block), plan?.exiled.contains(block) == false else { return true }
     awaited.removeAll { $0.block == block }
     awaited.insert((due, block), at: awaited.firstIndex { $0.due <= due } ?? awaited.count)
     return true
   }
 
-  /// Evicts what will rest longest, unless not even `least` bytes could be had. True if it is done.
+  /// Evicts what will rest longest for each transfer, unless not even `least` bytes could be had. True if it is done.
   @discardableResult
   private mutating func makeRoom(
     for bytes: Int, sparing inputs: Set<BlockID>, _ load: Load, atLeast least: Int? = nil
@@ -126,7 +156,7 @@ struct Planner {
     if spare(load) + residence.leavingBytes < bytes {
       var victims = residence.entries.compactMap { block, entry in
         entry.isMovable && (entry.place == .near || entry.isArriving) && !inputs.contains(block)
-          ? (rest: predictor.rest(of: block), seniority: -block, size: entry.size) : nil
+          ? (rest: restPerTransfer(of: block, entry), seniority: -block, size: entry.size) : nil
       }
       let most = victims.reduce(spare(load) + residence.leavingBytes) { $0 + $1.size }
       guard most >= least ?? bytes else { return false }

@@ -9,6 +9,8 @@ struct Access {
   /// The operator made it.
   var isNew = false
   var isMovable = true
+  /// How many times over it reads the block.
+  var passes = 1
 }
 
 /// Finds the step that a program repeats, and says when each block is needed next.
@@ -26,6 +28,7 @@ struct Predictor {
     var birth: Int
     var latestUse: Int
     var latestTime: Int
+    var latestGap: Int
     var due: Int?
   }
 
@@ -60,11 +63,12 @@ struct Predictor {
   func latestUse(of block: BlockID) -> Int? { trails[block]?.latestUse }
   func due(_ block: BlockID) -> Int? { trails[block]?.due }
 
-  /// How long the block can be expected to go unused. With no prediction, as long as it has been.
+  /// How long the block can be expected to go unused. With no prediction, as long as it has been, or
+  /// until it has been as long as the last time.
   func rest(of block: BlockID) -> Int {
     guard let trail = trails[block] else { return now + 1 }
     if let due = trail.due, due > now { return due - now }
-    return now - trail.latestTime
+    return max(now - trail.latestTime, trail.latestGap - (now - trail.latestTime))
   }
 
   mutating func forget(_ block: BlockID) {
@@ -78,14 +82,15 @@ struct Predictor {
     var uses = accesses.map {
       History.Use(
         block: $0.block, size: $0.size, time: time, isWritten: $0.isWritten,
-        isMovable: $0.isMovable,
+        isMovable: $0.isMovable, passes: $0.passes,
         previous: trails[$0.block]?.latestUse)
     }
     for (offset, access) in accesses.enumerated() {
       let known = trails[access.block]
       trails[access.block] = Trail(
         firstTime: known?.firstTime ?? time, birth: known?.birth ?? (access.isNew ? time : -1),
-        latestUse: history.endOfUses + offset, latestTime: time)
+        latestUse: history.endOfUses + offset, latestTime: time,
+        latestGap: time - (known?.latestTime ?? time))
     }
     history.append(name, uses: uses, footprint: footprint)
     guard let counterpart = align() else { return nil }

@@ -103,6 +103,21 @@ struct Residence {
     finish(fence, of: block, at: .near)
   }
 
+  /// True if it gave any near block another place.
+  mutating func clear(for request: Request, sparing inputs: Set<BlockID>) -> Bool {
+    let addresses = mover.startClearing(for: request) { [blocks, entries] in
+      guard let block = blocks[$0], let entry = entries[block] else { return false }
+      return entry.isMovable && entry.place == .near && !inputs.contains(block)
+    }
+    for block in addresses.compactMap({ blocks[$0] }) {
+      // A refusal then drops the copy.
+      entries[block]?.isClean = true
+      finish(0, of: block, at: .near)
+      entries[block]?.isClean = false
+    }
+    return !addresses.isEmpty
+  }
+
   /// Waits for the oldest departure, if it began by that time. False if there is none.
   mutating func finishDeparture(begunBy time: Int = .max) -> Bool {
     while let (block, since) = departures.first {

@@ -47,27 +47,34 @@ struct AliasedPages {
     }
   }
 
+  /// The last page under a block at that offset whose address queued work needs for another page.
+  func obstacle(at offset: Int, in heap: Ref<Heap>, _ growth: Growth, _ store: borrowing BlockStore)
+    -> Int?
+  {
+    let span = heap.pageSpan(under: offset..<offset + growth.request.span)
+    var obstacle: Int?
+    for gap in heap.runs(held: false, in: span) {
+      for place in stride(from: gap.lowerBound, to: gap.upperBound, by: growth.arena.pageSize) {
+        let address = heap.memory.base + Address(place)
+        guard let page = device.page(aliasedAt: address) else { continue }
+        let canReturn = !heap.extent(span).holds(page) && idleRun(from: page, growth, store) != nil
+        if !canReturn && (growth.isCapturing || device.isAliasInUse(at: address)) {
+          obstacle = place
+        }
+      }
+    }
+    return obstacle
+  }
+
   private func clearOffset(in block: Ref<Block>, _ growth: Growth, _ store: borrowing BlockStore)
     -> Int?
   {
-    let (heap, size, pageSize) = (block.heap, growth.request.span, growth.arena.pageSize)
     var offset = block.offset
-    while offset + size <= block.end {
-      let span = heap.pageSpan(under: offset..<offset + size)
-      var obstacle: Int?
-      for gap in heap.runs(held: false, in: span) {
-        for place in stride(from: gap.lowerBound, to: gap.upperBound, by: pageSize) {
-          let address = heap.memory.base + Address(place)
-          guard let page = device.page(aliasedAt: address) else { continue }
-          let canReturn =
-            !heap.extent(span).holds(page) && idleRun(from: page, growth, store) != nil
-          if !canReturn && (growth.isCapturing || device.isAliasInUse(at: address)) {
-            obstacle = place
-          }
-        }
+    while offset + growth.request.span <= block.end {
+      guard let obstacle = obstacle(at: offset, in: block.heap, growth, store) else {
+        return offset
       }
-      guard let obstacle else { return offset }
-      offset = obstacle + pageSize
+      offset = obstacle + growth.arena.pageSize
     }
     return nil
   }

@@ -28,9 +28,9 @@ struct Pages {
       if let place = growth.place {
         (place, place.offset)
       } else if let aliased {
-        aliased.steadySpot(growth, store)
+        (growth.isRestless ? cheapestSpot(growth, store) : nil) ?? aliased.steadySpot(growth, store)
       } else {
-        cheapestSpot(growth)
+        cheapestSpot(growth, store)
       }
     let (free, offset) = if let spot { spot } else { (try reserveHeap(growth, &store, &ledger), 0) }
     // Claiming first keeps the block's own pages from counting as idle.
@@ -55,12 +55,17 @@ struct Pages {
   }
 
   /// Where in the arena's free space the fewest pages are missing.
-  private func cheapestSpot(_ growth: Growth) -> (block: Ref<Block>, offset: Int)? {
+  private func cheapestSpot(_ growth: Growth, _ store: borrowing BlockStore) -> (
+    block: Ref<Block>, offset: Int
+  )? {
     let size = growth.request.span
     var best: (block: Ref<Block>, offset: Int, missing: Int)?
     func consider(_ block: Ref<Block>, at offset: Int) {
       let missing = block.heap.pages?.missingBytes(offset: offset, size: size) ?? 0
-      if missing < best?.missing ?? .max { best = (block, offset, missing) }
+      guard missing < best?.missing ?? .max,
+        aliased?.obstacle(at: offset, in: block.heap, growth, store) == nil
+      else { return }
+      best = (block, offset, missing)
     }
     for block in growth.arena.free.blocks(atLeast: size).prefix(Self.candidates) {
       consider(block, at: block.offset)

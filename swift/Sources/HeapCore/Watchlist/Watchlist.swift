@@ -13,6 +13,7 @@ struct Watchlist {
   private var twins: [Address: Twin] = [:]
   private var ended: [Address] = []
   private var mostLive = 0
+  private(set) var hasMoved = false
 
   @inline(__always) var isEmpty: Bool { watched.isEmpty }
   var twinned: [Address] { twins.keys.sorted() }
@@ -34,6 +35,7 @@ struct Watchlist {
   mutating func noteMove(from old: Address, to new: Address) {
     watched.remove(old)
     watched.insert(new)
+    hasMoved = true
   }
 
   mutating func noteEnd(at address: Address) {
@@ -67,6 +69,8 @@ struct Watchlist {
 struct PagerLine {
   /// Asks for that many resident bytes. True if anything left.
   var makeRoom: (Int) -> Bool
+  /// Asks for the room to be in one piece. True if anything moved.
+  var clear: (Request) -> Bool
   var wake: () -> Void
   /// While the pager rests: the live bytes past which it is woken.
   var alarm: Int?

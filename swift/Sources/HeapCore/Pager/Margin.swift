@@ -1,0 +1,36 @@
+/// The part of a GPU's limit that plans leave free.
+///
+/// Blocks share the pages at their ends, and a full device has to map pages for most requests. But
+/// each byte of margin is one more that must move. So each step's trouble sets the next's margin.
+struct Margin {
+  /// A run of operators that repeats sooner than this may be only a part of the step.
+  private static var shortestStep: Int { 256 }
+
+  private let pageSize: Int
+  private var bytes: Int?
+  /// These three are of the step so far.
+  private var operators = 0
+  private var remappedBefore: Int?
+  private var hasFallenShort = false
+
+  init(pageSize: Int) { self.pageSize = pageSize }
+
+  func bytes(of limit: Int) -> Int {
+    min(max(bytes ?? limit / 32, limit / 256, 8 * pageSize), limit / 8)
+  }
+
+  /// A request found no room, though that much seemed spare.
+  mutating func noteShortfall() { hasFallenShort = true }
+
+  /// `remapped` counts from the allocator's start.
+  mutating func countOperator(of period: Int, remapped: Int, limit: Int) {
+    let before = remappedBefore ?? remapped
+    (operators, remappedBefore) = (operators + 1, before)
+    guard operators >= max(period, Self.shortestStep) else { return }
+    let old = bytes(of: limit)
+    // The two costs are about even where three times the margin is remapped.
+    let even = Int((Double(old) * Double(remapped - before) / 3).squareRoot())
+    bytes = min(max(even, hasFallenShort ? old + old / 2 : old - old / 4), 2 * old)
+    (operators, remappedBefore, hasFallenShort) = (0, remapped, false)
+  }
+}
