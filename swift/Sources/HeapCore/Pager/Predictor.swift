@@ -154,7 +154,11 @@ struct Predictor {
       guard let earlier = index, history.holds(use: earlier) else { break }
       let time = history[use: earlier].time
       let likeness = (0..<Self.convincingRun).prefix { isAlike(now - $0, time - $0) }.count
-      if likeness > best?.likeness ?? 0, times.contains(time) { best = (time, likeness) }
+      // Or a program that is back from evaluating would follow its last step before that for ever.
+      let isLaterAndSure = time > times.upperBound && likeness == Self.convincingRun
+      if likeness > best?.likeness ?? 0, times.contains(time) || isLaterAndSure {
+        best = (time, likeness)
+      }
       index = history[use: earlier].previous
     }
     return best

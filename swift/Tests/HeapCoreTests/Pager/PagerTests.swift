@@ -1,0 +1,153 @@
+import Testing
+import VirtualDevice
+
+@testable import HeapCore
+
+/// A program on a virtual GPU, whose tensors are known by their numbers.
+private final class Job {
+  static let size = 16.mebibytes
+
+  let rig: Rig
+  private(set) var addresses: [Int: Address] = [:]
+  private(set) var isWatched = false
+  private(set) var pager: Pager?
+  private var running: [Address] = []
+  private var count = 0
+
+  init(weights: Int, room: Int, fixed: Set<Int> = []) throws {
+    rig = try Rig(.cuda, limit: room * Self.size)
+    var client = Pager.Client()
+    client.setWatching = { [unowned self] in isWatched = $0 }
+    client.seize = { [unowned self] in running.contains($0) ? .forNow : nil }
+    client.moved = { [unowned self] from, to in
+      addresses = addresses.mapValues { $0 == from ? to : $0 }
+    }
+    pager = Pager(rig.heap, client: client)
+    pager?.setEnabled(true)
+    for weight in 0..<weights { try run([], isFixed: fixed.contains(weight)) }
+  }
+
+  var totals: Pager.Totals { pager?.totals ?? Pager.Totals() }
+
+  /// One operator of a millisecond. Returns its output.
+  @discardableResult
+  func run(_ inputs: [Int], passes: Int = 32, writes: Bool = false, isFixed: Bool = false) throws
+    -> Int
+  {
+    func uses() -> [Pager.Use] {
+      inputs.compactMap { addresses[$0] }.map {
+        var use = Pager.Use(address: $0, size: Self.size, reached: passes * Self.size)
+        use.isWritten = writes
+        return use
+      }
+    }
+    var all = uses()
+    pager?.begin(&all)
+    running = uses().map { $0.address }
+    let address = try rig.heap.allocate(UInt(Self.size), stream: 0, pool: 0)
+    addresses[count] = address
+    (rig.device as? VirtualCUDA)?.link.work(nanoseconds: 1_000_000)
+    var output = Pager.Use(address: address, size: Self.size, reached: Self.size)
+    (output.isNew, output.isWritten, output.isFixed) = (true, true, isFixed)
+    (all, running) = (uses() + [output], [])
+    pager?.end(UInt32(inputs.count), &all)
+    count += 1
+    return count - 1
+  }
+
+  /// Returns what the last of the steps moved, in tensors.
+  @discardableResult
+  func repeating(_ steps: Int, passes: Int = 32, writes: Bool = false, _ order: () -> [Int]) throws
+    -> (fetched: Int, written: Int, reachedAway: Int, waited: Int)
+  {
+    var before = totals
+    for _ in 0..<steps {
+      before = totals
+      for weight in order() {
+        let output = try run([weight], passes: passes, writes: writes)
+        try rig.heap.free(addresses.removeValue(forKey: output) ?? 0)
+      }
+      rig.check()
+      #expect(rig.stats.held - rig.stats.spilled <= rig.stats.limit)
+    }
+    return (
+      (totals.fetched - before.fetched) / Self.size, (totals.written - before.written) / Self.size,
+      (totals.reachedAway - before.reachedAway) / Self.size,
+      (totals.waitedNanoseconds - before.waitedNanoseconds) / 1_000_000
+    )
+  }
+}
+
+struct PagerTests {
+  @Test func aModelThatNeverFittedStreamsOnlyItsExcessAndWritesNothing() throws {
+    let job = try Job(weights: 100, room: 60)
+    let step = try job.repeating(5) { Array(0..<100) }
+    #expect(job.totals.period == 100)
+    #expect((40...50).contains(step.fetched))
+    #expect((step.written, step.reachedAway, step.waited) == (0, 0, 0))
+  }
+
+  @Test func whatIsWrittenGoesBack() throws {
+    let step = try Job(weights: 100, room: 60).repeating(5, writes: true) { Array(0..<100) }
+    #expect(step.written >= 40)
+    #expect(step.reachedAway == 0)
+  }
+
+  @Test func whatIsReadOnceIsReadWhereItLies() throws {
+    let step = try Job(weights: 100, room: 60).repeating(5, passes: 1) { Array(0..<100) }
+    #expect((step.fetched, step.written) == (0, 0))
+    #expect((40...46).contains(step.reachedAway))
+  }
+
+  @Test func aFixedBlockKeepsItsAddress() throws {
+    let job = try Job(weights: 100, room: 60, fixed: [0, 7, 99])
+    let before = job.addresses
+    try job.repeating(4) { Array(0..<100) }
+    let moved = before.keys.filter { job.addresses[$0] != before[$0] }
+    #expect(moved.count >= 40)
+    #expect(Set(moved).isDisjoint(with: [0, 7, 99]))
+  }
+
+  @Test func inputsAreNearThoughEveryPredictionIsWrong() throws {
+    var random = Seeded(state: 1)
+    let job = try Job(weights: 100, room: 60)
+    try job.repeating(6) { (0..<100).shuffled(using: &random) }
+    #expect(job.totals.fetched > 0)
+    #expect(job.totals.reachedAway == 0)
+  }
+
+  @Test func aNewStepGetsANewPlan() throws {
+    let job = try Job(weights: 100, room: 60)
+    try job.repeating(4) { Array(0..<100) }
+    #expect(try job.repeating(4) { (50..<90).reversed() }.fetched == 0)
+    #expect(try job.repeating(3) { Array(0..<100) }.waited == 0)
+  }
+
+  @Test func inputsThatExceedTheLimitAreReadInPlace() throws {
+    let job = try Job(weights: 30, room: 20)
+    try job.run(Array(0..<30))
+    #expect(job.totals.reachedAway >= 10 * Job.size)
+    #expect(job.rig.stats.held - job.rig.stats.spilled <= job.rig.stats.limit)
+    job.rig.check()
+  }
+
+  @Test func aJobThatFitsIsWatchedOnlyWhileItGrows() throws {
+    let job = try Job(weights: 20, room: 60)
+    #expect(job.isWatched)
+    try job.repeating(210) { Array(0..<20) }
+    #expect(!job.isWatched)
+    #expect((job.totals.fetched, job.totals.written) == (0, 0))
+    for _ in 0..<10 { try job.run([]) }
+    #expect(job.isWatched)
+  }
+
+  @Test func switchedOffItMovesNothing() throws {
+    let job = try Job(weights: 100, room: 60)
+    try job.repeating(3) { Array(0..<100) }
+    job.pager?.setEnabled(false)
+    let before = job.addresses
+    try job.repeating(2) { Array(0..<100) }
+    #expect(job.addresses == before)
+    #expect(!job.isWatched)
+  }
+}
