@@ -72,6 +72,17 @@ def test_a_failing_program_still_gets_its_summary_and_trace():
     assert trace.notes == []
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts mapped files")
+@pytest.mark.parametrize("options", [[], ["--no-foresight"]])
+def test_the_summary_says_what_foresight_did(options):
+    Path("tune.py").write_text(
+        "import torch\ntorch.save(torch.ones(1 << 24), 'w')\ntorch.load('w', mmap=True).mul_(2)"
+    )
+    result = run("--memory-limit", "32MiB", "--spill-dir", "/var/tmp", *options, "tune.py")
+    said = re.search(r"foresight moved .* took over 6\d.* MiB .* waited \d", result.stderr)
+    assert bool(said) == (not options)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

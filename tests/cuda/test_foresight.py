@@ -75,3 +75,4 @@ def test_run_says_what_moved(tmp_path, option, moves):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == f"{1 << 26}\n"
     assert ("foresight moved" in done.stderr) == moves
+    assert ("foresight=False" in done.stderr) == moves

@@ -1,0 +1,90 @@
+"""Foresight on the host: its switch, and the weights that a checkpoint maps."""
+
+import sys
+
+import pytest
+
+import metalheap
+from support import run_python
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts mapped files")
+
+MAPPED = """
+    import os, sys, tempfile, torch, metalheap
+    from metalheap._torch.cpu import moves
+    from support import MIB, eventually
+
+    def anonymous():
+        return next(int(x.split()[1]) >> 10 for x in open("/proc/self/status") if "RssAnon" in x)
+
+    def load():
+        return torch.load(checkpoint.name, mmap=True)
+
+    def halve(weights):
+        for weight in weights:
+            weight.mul_(0.5)
+        return weights
+
+    def are_all(weights, value):
+        return all(weight.min() == weight.max() == value for weight in weights)
+
+    def spill_files():
+        links = (os.path.realpath(f"/proc/self/fd/{n}") for n in os.listdir("/proc/self/fd"))
+        return [link for link in links if link.startswith(folder.name)]
+
+    torch.set_num_threads(1)
+    checkpoint = tempfile.NamedTemporaryFile(dir="/var/tmp")
+    folder = tempfile.TemporaryDirectory(dir="/var/tmp")
+    torch.save([torch.ones(2 * MIB) for _ in range(16)], checkpoint.name)
+    metalheap.install("cpu", memory_limit="32MiB", spill_dir=folder.name)
+"""
+
+
+@on_linux
+def test_written_weights_page_and_stay_private():
+    program = """
+    before = anonymous()
+    weights = halve(load())
+    assert anonymous() - before < 48
+    assert moves(0).adopted >= 88 * MIB
+    assert are_all(weights, 0.5) and are_all(load(), 1)
+
+    if (child := os.fork()) == 0:
+        os._exit(0 if are_all(halve(weights), 0.25) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert are_all(weights, 0.5)
+
+    assert spill_files()
+    del weights
+    assert eventually(lambda: metalheap.empty_cache() or not spill_files())
+    """
+    run_python(MAPPED + program)
+
+
+@on_linux
+def test_nothing_is_adopted_without_foresight_paging_or_need():
+    program = """
+    def adopts(**settings):
+        metalheap.install("cpu", **settings)
+        before = moves(0).adopted
+        assert are_all(halve(load()), 0.5)
+        return moves(0).adopted > before
+
+    assert not adopts()
+    assert not adopts(idle_seconds=5)
+    assert adopts(foresight=True)
+    assert not adopts(permit_exceeding_system_ram=False)
+    assert adopts(permit_exceeding_system_ram=True)
+    assert not adopts(foresight=False)
+    assert not adopts(foresight=True, memory_limit="1GiB")
+    """
+    run_python(MAPPED + program, env={"METALHEAP_FORESIGHT": "0"})
+
+
+def test_a_bad_value_is_named_and_installs_nothing(monkeypatch):
+    with pytest.raises(ValueError, match="foresight must be true or false"):
+        metalheap.install("cpu", foresight="perhaps")
+    monkeypatch.setenv("METALHEAP_FORESIGHT", "perhaps")
+    with pytest.raises(ValueError, match="METALHEAP_FORESIGHT"):
+        metalheap.install("cpu")
+    assert not metalheap.is_installed("cpu")
