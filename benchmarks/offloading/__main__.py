@@ -33,6 +33,8 @@ class Case:
     by_hand: Sequence[str] = ()
     trains: bool = False
     steps: int = 5
+    has_floor: bool = True
+    """Not if a step leaves much of the model unread."""
 
 
 CASES = {
@@ -45,7 +47,7 @@ CASES = {
     "bert_varying": Case([0.75], trains=True, steps=20),
     "resnet": Case([0.75], ["save_on_cpu"], trains=True),
     "diffusion": Case([0.6], ["accelerate"]),
-    "experts": Case([0.6], ["accelerate"], steps=12),
+    "experts": Case([0.6], ["accelerate"], steps=12, has_floor=False),
     "large": Case([0], steps=2),
 }
 
@@ -108,7 +110,7 @@ def row(name: str, way: str, run: Run, roomy: Run, rate: float) -> list[str]:
     return [
         *(name, way, f"{share:.0%} of {format_size(roomy['peak'])}"),
         *(format_seconds(run["steps"][0]), format_seconds(seconds), format_ratio(seconds, ideal)),
-        format_ratio(floor, ideal) if way == METALHEAP else "",
+        format_ratio(floor, ideal) if way == METALHEAP and CASES[name].has_floor else "",
         format_size(fmean(run["fetched"][steady])) if way == METALHEAP else "",
         ("identical" if is_same else "DIFFERENT") if is_compared else "",
     ]

@@ -85,7 +85,10 @@ def _offload(job: Job, limit: int) -> None:
     for name, place in places.items():
         if place == "cpu":
             job.model.get_submodule(name).cpu()
-    dispatch_model(job.model, places, main_device="cuda:0")
+    # This layer reads its parts' weights without calling them.
+    dispatch_model(
+        job.model, places, main_device="cuda:0", preload_module_classes=["TransformerEncoderLayer"]
+    )
 
 
 def _fetched() -> int:

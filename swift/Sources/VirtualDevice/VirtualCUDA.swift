@@ -77,6 +77,7 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
   public func startCopy(from source: Extent, to target: Extent, after stream: Stream)
     throws(DeviceError) -> (fence: Fence, stream: Stream)
   {
+    link.delayProgram(by: VirtualLink.copyingNanoseconds)
     if source.heap.backing == target.heap.backing {
       let fence = try makeFence(on: stream)
       link.work(nanoseconds: Int(Double(source.length) / link.rates.within))

@@ -19,8 +19,10 @@ public final class VirtualLink {
 
   /// Measured on a full H100, where most addresses must first lose another page.
   static var mappingNanoseconds: Int { 140_000 }
-  /// The most that the program takes to queue one piece of work.
-  private static var launchNanoseconds: Int { 20_000 }
+  /// The most that the program takes to queue one piece of work, with the small ones around it.
+  private static var launchNanoseconds: Int { 90_000 }
+  /// What it takes to start a copy, and later to see that it has ended.
+  static var copyingNanoseconds: Int { 30_000 }
 
   public let rates: Rates
   public private(set) var programTime = 0

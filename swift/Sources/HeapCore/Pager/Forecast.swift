@@ -8,6 +8,10 @@ struct Forecast {
     var passes = 0
   }
 
+  /// A copy crosses the link an eighth faster than a kernel's reads do. Above this size, that is
+  /// worth the program's time to start it.
+  private static var largestReadInPlace: Int { 16.mebibytes }
+
   private let predictor: Predictor
   private let residence: Residence
   private let step: Range<Int>
@@ -67,10 +71,11 @@ struct Forecast {
   /// The bytes that the step's operators read and write.
   var traffic: Int { lives.values.reduce(0) { $0 + $1.passes * $1.firstUse.size } }
 
-  /// The whole step, for each lasting block that it reads just once. Those that are away go first.
+  /// The whole step, for each small block that it reads just once. Those that are away go first.
   var exiles: [Absence] {
     lives.compactMap { block, life -> Absence? in
-      guard life.passes == 1, !life.isWritten, let entry = residence.entries[block], entry.isMovable
+      guard life.passes == 1, !life.isWritten, let entry = residence.entries[block],
+        entry.isMovable, entry.size <= Self.largestReadInPlace
       else { return nil }
       let rank = entry.place == .away ? 902 : entry.isClean ? 901 : 900
       return Absence(block: block, size: entry.size, stretch: 0..<step.count, rank: rank)

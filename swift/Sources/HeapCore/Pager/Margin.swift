@@ -4,7 +4,7 @@
 /// each byte of margin is one more that must move. So each step's trouble sets the next's margin.
 struct Margin {
   /// A run of operators that repeats sooner than this may be only a part of the step.
-  private static var shortestStep: Int { 256 }
+  private static var shortestStep: Int { 64 }
 
   private let pageSize: Int
   private var bytes: Int?
@@ -24,9 +24,10 @@ struct Margin {
 
   /// `remapped` counts from the allocator's start.
   mutating func countOperator(of period: Int, remapped: Int, limit: Int) {
+    guard period >= Self.shortestStep else { return }
     let before = remappedBefore ?? remapped
     (operators, remappedBefore) = (operators + 1, before)
-    guard operators >= max(period, Self.shortestStep) else { return }
+    guard operators >= period else { return }
     let old = bytes(of: limit)
     // The two costs are about even where three times the margin is remapped.
     let even = Int((Double(old) * Double(remapped - before) / 3).squareRoot())

@@ -4,7 +4,7 @@ struct Clearing {
   /// Mapping a page takes as long as copying this many on the GPU.
   private static var copiesPerMapping: Int { 32 }
   /// The copies end with a wait for the GPU, which must save mapping this many pages.
-  static var fewestPages: Int { 32 }
+  static var fewestPages: Int { 4 }
 
   var heap: Ref<Heap>
   var bytes: Range<Int>

@@ -5,8 +5,7 @@ import VirtualDevice
 
 /// A program on a virtual GPU, whose tensors are known by their numbers.
 private final class Job {
-  static let size = 16.mebibytes
-
+  let size: Int
   let rig: Rig
   private(set) var addresses: [Int: Address] = [:]
   private(set) var isWatched = false
@@ -14,8 +13,9 @@ private final class Job {
   private var running: [Address] = []
   private var count = 0
 
-  init(weights: Int, room: Int, fixed: Set<Int> = []) throws {
-    rig = try Rig(.cuda, limit: room * Self.size)
+  init(weights: Int, room: Int, size: Int = 16.mebibytes, fixed: Set<Int> = []) throws {
+    self.size = size
+    rig = try Rig(.cuda, limit: room * size)
     var client = Pager.Client()
     client.setWatching = { [unowned self] in isWatched = $0 }
     client.seize = { [unowned self] in running.contains($0) ? .forNow : nil }
@@ -36,7 +36,7 @@ private final class Job {
   {
     func uses() -> [Pager.Use] {
       inputs.compactMap { addresses[$0] }.map {
-        var use = Pager.Use(address: $0, size: Self.size, reached: passes * Self.size)
+        var use = Pager.Use(address: $0, size: size, reached: passes * size)
         use.isWritten = writes
         return use
       }
@@ -44,10 +44,10 @@ private final class Job {
     var all = uses()
     pager?.begin(&all)
     running = uses().map { $0.address }
-    let address = try rig.heap.allocate(UInt(Self.size), stream: 0, pool: 0)
+    let address = try rig.heap.allocate(UInt(size), stream: 0, pool: 0)
     addresses[count] = address
     (rig.device as? VirtualCUDA)?.link.work(nanoseconds: 1_000_000)
-    var output = Pager.Use(address: address, size: Self.size, reached: Self.size)
+    var output = Pager.Use(address: address, size: size, reached: size)
     (output.isNew, output.isWritten, output.isFixed) = (true, true, isFixed)
     (all, running) = (uses() + [output], [])
     pager?.end(UInt32(inputs.count), &all)
@@ -71,8 +71,8 @@ private final class Job {
       #expect(rig.stats.held - rig.stats.spilled <= rig.stats.limit)
     }
     return (
-      (totals.fetched - before.fetched) / Self.size, (totals.written - before.written) / Self.size,
-      (totals.reachedAway - before.reachedAway) / Self.size,
+      (totals.fetched - before.fetched) / size, (totals.written - before.written) / size,
+      (totals.reachedAway - before.reachedAway) / size,
       (totals.waitedNanoseconds - before.waitedNanoseconds) / 1_000_000
     )
   }
@@ -93,7 +93,14 @@ struct PagerTests {
     #expect(step.reachedAway == 0)
   }
 
-  @Test func whatIsReadOnceIsReadWhereItLies() throws {
+  @Test func aLargeBlockIsFetchedEvenToBeReadOnce() throws {
+    let job = try Job(weights: 100, room: 60, size: 32.mebibytes)
+    let step = try job.repeating(5, passes: 1) { Array(0..<100) }
+    #expect((40...50).contains(step.fetched))
+    #expect(step.reachedAway == 0)
+  }
+
+  @Test func aSmallBlockThatIsReadOnceIsReadWhereItLies() throws {
     let step = try Job(weights: 100, room: 60).repeating(5, passes: 1) { Array(0..<100) }
     #expect((step.fetched, step.written) == (0, 0))
     #expect((40...46).contains(step.reachedAway))
@@ -126,7 +133,7 @@ struct PagerTests {
   @Test func inputsThatExceedTheLimitAreReadInPlace() throws {
     let job = try Job(weights: 30, room: 20)
     try job.run(Array(0..<30))
-    #expect(job.totals.reachedAway >= 10 * Job.size)
+    #expect(job.totals.reachedAway >= 10 * job.size)
     #expect(job.rig.stats.held - job.rig.stats.spilled <= job.rig.stats.limit)
     job.rig.check()
   }
