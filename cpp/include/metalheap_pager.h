@@ -66,6 +66,9 @@ void mh_pager_end(mh_pager* pager, uint32_t name, mh_use* uses, size_t count);
 /* The storage at `address`, whose origin was a file, is gone. */
 void mh_pager_forget_mapping(mh_pager* pager, void* address);
 
+/* As mh_allocate, for a large block that the running operator is about to fill. */
+mh_status mh_pager_allocate_output(mh_allocator* allocator, size_t size, void** address);
+
 void mh_pager_get_stats(mh_pager* pager, mh_pager_stats* stats);
 
 /* On a virtual GPU, queues work that takes that long and also reaches `bytes_away` across the

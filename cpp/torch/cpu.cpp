@@ -38,7 +38,10 @@ class Adapter final : public c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     if (!is_installed.load(std::memory_order_acquire)) return stock->allocate(size);
     void* address = nullptr;
-    if (mh_allocate(heap, size, 0, 0, &address) != MH_OK) refuse(size);
+    const mh_status status = metalheap::foresight::HostListener::is_output(size)
+                                 ? mh_pager_allocate_output(heap, size, &address)
+                                 : mh_allocate(heap, size, 0, 0, &address);
+    if (status != MH_OK) refuse(size);
     c10::profiledCPUMemoryReporter().New(address, size);
     return {address, address, &release, c10::Device(c10::DeviceType::CPU)};
   }

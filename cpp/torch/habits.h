@@ -27,6 +27,8 @@ struct Habits {
   bool rereads = false;
   // It writes only what its schema declares. Batch norm, for one, writes more.
   bool is_candid = false;
+  // It writes all of the memory that it asks for.
+  bool fills = false;
   // It may use an address after it has returned, or hide a tensor inside another.
   bool is_wild = false;
 
@@ -55,6 +57,7 @@ inline Habits study(const c10::FunctionSchema& schema) {
   habits.is_wild = !strip("aten::") || has("sparse") || has("nested") || has("dropout_state") ||
                    is_one_of(name, " record_stream _lazy_clone _cudnn_rnn_flatten_weight ");
   if (habits.is_wild) return habits;
+  habits.fills = !has("empty") && !has("resize") && name != "set_";
 
   const auto is_view = [](const c10::Argument& result) {
     return result.alias_info() && !result.alias_info()->isWrite();

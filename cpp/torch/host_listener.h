@@ -24,6 +24,12 @@ class HostListener {
     mh_pager_enable(pager, is_wanted);
   }
 
+  static bool is_output(size_t size) {
+    if (size <= kLargestUnwatched) return false;
+    const auto running = observer::Observer<HostListener>::running();
+    return running && habits_of(*running).fills;
+  }
+
   static void begin(const observer::Operator& op) {
     const auto inputs = op.inputs();
     for (size_t argument = 0; argument < inputs.size(); ++argument) {

@@ -22,6 +22,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "fork_safe_mutex.h"
@@ -102,6 +103,11 @@ class Observer {
                                          .needsOutputs(Listener::kNeedsTensors)
                                          .scopes({at::RecordScope::FUNCTION}));
     power.set(is_wanted);
+  }
+
+  // The one that this thread is in, if the listener heard it begin.
+  static std::optional<Operator> running() {
+    return outermost_ ? std::optional(Operator(*outermost_)) : std::nullopt;
   }
 
  private:

@@ -11,6 +11,9 @@ from support import run_python
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's /proc")
 
 HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+needs_huge_pages = pytest.mark.skipif(
+    not HUGE_PAGES.exists() or "[never]" in HUGE_PAGES.read_text(), reason="no huge pages here"
+)
 PRELUDE = """
     import mmap, numpy, metalheap
     from metalheap._bench.kernel import status_bytes
@@ -23,6 +26,14 @@ PRELUDE = """
 
     def grown():
         return status_bytes("RssAnon") - base
+
+    def asks_for_huge_pages(address):
+        for line in open("/proc/self/smaps"):
+            first = line.split()[0]
+            if not first.endswith(":"):
+                start, end = (int(bound, 16) for bound in first.split("-"))
+            elif first == "VmFlags:" and start <= address < end:
+                return "hg" in line.split()
 """
 
 
@@ -40,23 +51,31 @@ def test_a_sparsely_written_block_takes_ram_only_where_it_is_written():
     """)
 
 
-@pytest.mark.skipif(
-    not HUGE_PAGES.exists() or "[never]" in HUGE_PAGES.read_text(), reason="no huge pages here"
-)
+@needs_huge_pages
 def test_a_program_that_writes_densely_has_huge_pages_asked_for():
     run("""
-        def asks_for_huge_pages(address):
-            for line in open("/proc/self/smaps"):
-                first = line.split()[0]
-                if not first.endswith(":"):
-                    start, end = (int(bound, 16) for bound in first.split("-"))
-                elif first == "VmFlags:" and start <= address < end:
-                    return "hg" in line.split()
-
         first = block(128 * MIB)
         assert not asks_for_huge_pages(first.ctypes.data + 64 * MIB)
         first[: 16 * MIB] = 1
         assert eventually(lambda: asks_for_huge_pages(first.ctypes.data + 64 * MIB))
+    """)
+
+
+@needs_huge_pages
+def test_an_operators_output_has_huge_pages_from_the_start_and_an_empty_tensor_does_not():
+    run("""
+        import resource, torch
+
+        metalheap.install("cpu")
+        torch.set_num_threads(1)
+        torch.ones(1024)
+        reserved = torch.empty(32 * MIB)
+        assert not asks_for_huge_pages(reserved.data_ptr() + 64 * MIB)
+        del reserved
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        output = torch.ones(40 * MIB)
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 256
+        assert asks_for_huge_pages(output.data_ptr() + 64 * MIB)
     """)
 
 

@@ -115,6 +115,23 @@ public func mh_pager_virtual_work(
   return UInt64(link.deviceTime)
 }
 
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_pager_allocate_output")
+#endif
+public func mh_pager_allocate_output(
+  _ allocator: OpaquePointer!, _ size: Int,
+  _ address: UnsafeMutablePointer<UnsafeMutableRawPointer?>!
+) -> mh_status {
+  call(allocator) { heap throws(AllocatorError) in
+    guard let address else { throw null("address") }
+    let latest = heap.takeLatest(UInt(bitPattern: size))
+    let block = latest != 0 ? latest : try heap.allocateDense(UInt(bitPattern: size))
+    address.pointee = UnsafeMutableRawPointer(bitPattern: block)
+  }
+}
+
 private func pager(_ handle: OpaquePointer?) -> Pager? {
   handle.map { Unmanaged<Pager>.fromOpaque(UnsafeRawPointer($0)).takeUnretainedValue() }
 }

@@ -8,6 +8,8 @@ struct Request {
   var pool: Pool
   var kind: Arena.Kind
   var owner: Owner = 0
+  /// The caller is about to write all of it.
+  var isDense = false
 
   var spilled: Request {
     var request = self

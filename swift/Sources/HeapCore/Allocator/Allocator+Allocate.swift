@@ -15,6 +15,11 @@ extension Allocator {
     return size == 0 ? 0 : try allocateUnderLock(size, stream: stream, pool: pool)
   }
 
+  /// For a large block that the caller is about to fill, whose pages then need no trial.
+  public func allocateDense(_ size: UInt) throws(AllocatorError) -> Address {
+    size == 0 ? 0 : try allocateUnderLock(size, stream: 0, pool: 0, isDense: true)
+  }
+
   /// Makes a block live again where it once was, with its bytes as they are.
   public func allocate(at address: Address, size: UInt, stream: Stream, pool: Pool)
     throws(AllocatorError)
@@ -38,13 +43,14 @@ extension Allocator {
   }
 
   @inline(never)
-  private func allocateUnderLock(_ size: UInt, stream: Stream, pool: Pool) throws(AllocatorError)
-    -> Address
+  private func allocateUnderLock(_ size: UInt, stream: Stream, pool: Pool, isDense: Bool = false)
+    throws(AllocatorError) -> Address
   {
     lock.lock()
     defer { lock.unlock() }
     keepPaceWithReader()
-    let request = try makeRequest(size, stream: stream, pool: pool, owner: ownerOfRequest())
+    var request = try makeRequest(size, stream: stream, pool: pool, owner: ownerOfRequest())
+    request.isDense = isDense
     slabs.recallOwn(&store, &ledger)
     ledger.noteLowPoint()
     if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
@@ -97,7 +103,7 @@ extension Allocator {
       free.heap.covers(offset: free.offset, size: request.size)
     else { return nil }
     let block = store.claim(free, at: free.offset, size: request.size, span: request.span)
-    prepare(block, hasNewPages: false)
+    prepare(block, for: request, hasNewPages: false)
     return block
   }
 

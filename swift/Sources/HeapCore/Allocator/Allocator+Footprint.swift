@@ -15,17 +15,19 @@ extension Allocator {
   func supplyBlock(_ growth: Growth) throws(DeviceError) -> Ref<Block>? {
     let held = ledger.counts.held
     guard let block = try supply.grow(growth, &store, &ledger, &budget) else { return nil }
-    prepare(block, hasNewPages: ledger.counts.held > held)
+    prepare(block, for: growth.request, hasNewPages: ledger.counts.held > held)
     return block
   }
 
   /// Comes between claiming a block and handing it out.
   @inline(__always)
-  func prepare(_ block: Ref<Block>, hasNewPages: Bool) {
+  func prepare(_ block: Ref<Block>, for request: Request, hasNewPages: Bool) {
     guard abilities.demandPaging != nil, hasNewPages || block.size >= traits.pageSize else {
       return
     }
-    let isUrgent = footprint?.prepare(block, hasNewPages: hasNewPages, store, &ledger) == true
+    let isUrgent =
+      footprint?.prepare(block, isDense: request.isDense, hasNewPages: hasNewPages, store, &ledger)
+      == true
     let beginsWatch = hasNewPages && budget.beginWatchingProcess(held: ledger.counts.resident)
     if isTended && (isUrgent || beginsWatch) { Registry.hurry() }
   }

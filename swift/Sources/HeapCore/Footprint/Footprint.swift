@@ -1,6 +1,6 @@
 /// Keeps memory that a block never writes out of RAM, and dense blocks on huge pages.
 ///
-/// No request says how its block will be written, so new pages stand trial. A program that has
+/// Unless a request says that its block will be filled, new pages stand trial. A program that has
 /// written densely gets huge pages on trust, and loses them if they stay blank. Otherwise they start
 /// small, and become huge as soon as one is full: the background thread looks while the block is
 /// being written. Times are in nanoseconds.
@@ -54,15 +54,21 @@ struct Footprint: ~Copyable {
   /// should look at once.
   @inline(never)
   mutating func prepare(
-    _ block: Ref<Block>, hasNewPages: Bool, _ store: borrowing BlockStore, _ ledger: inout Ledger
+    _ block: Ref<Block>, isDense: Bool, hasNewPages: Bool, _ store: borrowing BlockStore,
+    _ ledger: inout Ledger
   ) -> Bool {
     let isNewPlace = block.size >= pageSize && notePlace(of: block)
     guard isNewPlace || hasNewPages, block.arena.backing == .resident, block.arena.lane.pool == 0
     else { return false }
     review(store)
     requests += 1
-    let isRenewed = isNewPlace && renewPages(under: block, store, &ledger)
+    let isSuspect = !isDense && reputation.suspects(blockOf: block.size, used: store.used)
+    let isRenewed = isNewPlace && renewPages(under: block, isSuspect: isSuspect, &ledger)
     guard isRenewed || hasNewPages else { return false }
+    guard !isDense else {
+      acquit(block)
+      return false
+    }
     let bytes = longestUntouchedRun(in: block.extent)
     guard bytes.length > 0 else { return false }
     let pages = block.heap.extent(block.heap.pageSpan(under: bytes.range))
@@ -98,10 +104,8 @@ struct Footprint: ~Copyable {
 
   /// Cached pages would stay in RAM under a sparse block, and small ones would slow a dense one.
   /// True if some page is now untouched for either reason.
-  private func renewPages(
-    under block: Ref<Block>, _ store: borrowing BlockStore, _ ledger: inout Ledger
-  ) -> Bool {
-    let isSuspect = reputation.suspects(blockOf: block.size, used: store.used)
+  private func renewPages(under block: Ref<Block>, isSuspect: Bool, _ ledger: inout Ledger) -> Bool
+  {
     guard isSuspect || device.hasSmallPages else { return false }
     let whole = block.wholePages
     var (start, isAnyUnfit) = (whole.lowerBound, false)
@@ -236,11 +240,22 @@ struct Footprint: ~Copyable {
     return false
   }
 
-  private mutating func add(_ trial: Trial) {
+  private mutating func acquit(_ block: Ref<Block>) {
+    reputation.noteDense(blockOf: block.size, isCertain: false)
+    guard case let whole = block.wholePages, !whole.isEmpty else { return }
+    removeTrials(in: block.heap.extent(whole))
+    device.setSmall(false, pages: block.heap.extent(whole))
+  }
+
+  private mutating func removeTrials(in pages: Extent) {
     for index in (0..<count).reversed() {
       let old = trials[index].pages
-      if old.holds(trial.pages.start) || trial.pages.holds(old.start) { remove(index) }
+      if old.holds(pages.start) || pages.holds(old.start) { remove(index) }
     }
+  }
+
+  private mutating func add(_ trial: Trial) {
+    removeTrials(in: trial.pages)
     if count == Self.mostTrials { remove(0) }
     (trials + count).initialize(to: trial)
     count += 1
