@@ -8,7 +8,7 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   private let limits: ProcessLimits
   private let pageSize = 2.mebibytes
   var anonymous: AnonymousMemory
-  private var spill: SpillFiles
+  private(set) var spill: SpillFiles
   private var children: Children
   #if os(Linux)
     let hints: HintLines

@@ -79,6 +79,13 @@ struct SpillFiles {
     try commit(pages)
   }
 
+  /// A table of small pages outlives them, and each write through one then makes the file system go
+  /// over the whole huge page. Unmapping frees it. Only a shared mapping keeps its contents.
+  func mapAfresh(_ pages: Extent) {
+    guard let (_, size) = files[pages.heap.base] else { return }
+    try? system.discard(pages.start, min(pages.length, size - pages.offset))
+  }
+
   private func file(under pages: Extent) throws(DeviceError) -> Int32 {
     guard let (file, _) = files[pages.heap.base] else {
       throw DeviceError("the spill file belongs to the parent process")

@@ -50,6 +50,13 @@ extension Allocator {
     }
   }
 
+  func mapAfresh(_ address: Address) {
+    lock.holding {
+      guard let block = store[address], block.arena.backing == .spill else { return }
+      abilities.hinting?.mapAfresh(block.heap.extent(block.heap.pageSpan(under: block.bytes)))
+    }
+  }
+
   /// False if paging is off, or there is no room on the disk.
   func adopt(_ bytes: Range<Address>) -> Bool {
     lock.holding {

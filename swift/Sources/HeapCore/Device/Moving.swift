@@ -23,6 +23,9 @@ public protocol Hinting: FileSpilling {
   func startHint(_ direction: Direction, _ bytes: Range<Address>) -> Fence
   /// Returns the nanoseconds that it took.
   func awaitHint(_ fence: Fence) -> Int
+
+  /// Lets spilled pages be mapped whole again, and keeps their contents. This alone needs the lock.
+  func mapAfresh(_ pages: Extent)
 }
 
 /// Writing to a private mapping of a file, such as a checkpoint's, makes memory that cannot page.

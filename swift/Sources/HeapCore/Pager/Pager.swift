@@ -117,6 +117,11 @@ public final class Pager: @unchecked Sendable {
       for use in uses where use.origin == .file && use.isWritten { willWrite(use) }
       let inputs = accesses(of: uses)
       if !inputs.isEmpty { planner.prepare(for: inputs, load(outlook)) }
+      // Their pages are closed to writing, so they would fault in any case.
+      for input in inputs where input.isWritten && mover.isAdvisory {
+        guard let entry = planner.residence.entries[input.block], entry.isClean else { continue }
+        allocator.mapAfresh(entry.address)
+      }
     }
   }
 

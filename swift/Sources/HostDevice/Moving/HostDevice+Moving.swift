@@ -8,8 +8,12 @@
       return max(0, room.bytes + room.bound.reserve - min(room.bound.reserve / 2, 384.mebibytes))
     }
 
+    /// A hint for part of a huge page would break it up. One that two blocks share leaves with the
+    /// later block, which is mostly used later too.
     public func startHint(_ direction: Direction, _ bytes: Range<Address>) -> Fence {
-      hints.start(direction, bytes)
+      let (start, end, page) = (Int(bytes.lowerBound), Int(bytes.upperBound), traits.pageSize)
+      let stop = direction == .fetch ? end.roundedUp(to: page) : end.roundedDown(to: page)
+      return hints.start(direction, Address(start.roundedDown(to: page))..<Address(stop))
     }
 
     public func awaitHint(_ fence: Fence) -> Int {
@@ -17,6 +21,8 @@
       hints.wait(for: fence)
       return monotonicNanoseconds() - start
     }
+
+    public func mapAfresh(_ pages: Extent) { spill.mapAfresh(pages) }
 
     public var adoptedBytes: Int { adoptions.bytes }
 

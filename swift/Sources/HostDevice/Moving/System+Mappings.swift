@@ -20,8 +20,7 @@
     private static var populate: Int32 { 22 }
 
     /// Neither direction changes what an address reads as.
-    func hint(_ direction: Direction, _ bytes: Range<Address>) {
-      let pages = bytes.wholePages
+    func hint(_ direction: Direction, _ pages: Range<Address>) {
       if direction == .fetch {
         // Faults read huge pages and map them whole. Readahead, all that there is before Linux
         // 5.14, reads small ones.
