@@ -78,9 +78,9 @@ def _bert(length: Length) -> Job:
     with torch.device("cuda"):
         model = BertForSequenceClassification(BertConfig())
 
-    @torch.autocast("cuda", torch.bfloat16)
     def forward() -> Any:
-        return model(_integers(30000, 32, length()), labels=_integers(2, 32)).loss
+        with torch.autocast("cuda", torch.bfloat16):
+            return model(_integers(30000, 32, length()), labels=_integers(2, 32)).loss
 
     return Job(model, forward)
 
@@ -89,9 +89,11 @@ def _resnet() -> Job:
     with torch.device("cuda"):
         model = ResNetForImageClassification(ResNetConfig())
 
-    @torch.autocast("cuda", torch.bfloat16)
     def forward() -> Any:
-        return model(torch.randn(256, 3, 224, 224, device="cuda"), labels=_integers(2, 256)).loss
+        with torch.autocast("cuda", torch.bfloat16):
+            return model(
+                torch.randn(256, 3, 224, 224, device="cuda"), labels=_integers(2, 256)
+            ).loss
 
     return Job(model, forward)
 

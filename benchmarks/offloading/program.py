@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import torch
-from accelerate import dispatch_model, infer_auto_device_map
+from accelerate import dispatch_model, infer_auto_device_map  # type: ignore[import-untyped]
 
 import metalheap
 from benchmarks.offloading.jobs import JOBS, Job

@@ -228,7 +228,8 @@ def test_cudnn_falls_back_from_a_workspace_that_does_not_fit(direction):
         if metalheap.stats().peak_live < needed + 384 * MIB:
             sys.exit(print("small"))
         torch.cuda.empty_cache()
-        ballast = torch.empty(metalheap.stats().limit - needed - 300 * MIB, dtype=torch.uint8, device="cuda")
+        spare = metalheap.stats().limit - needed - 300 * MIB
+        ballast = torch.empty(spare, dtype=torch.uint8, device="cuda")
         assert step()[7, 7, 7, 7] == 64 * 9
         assert metalheap.stats().peak_spilled == 0 < torch.cuda.memory_stats()["num_ooms"]
     """

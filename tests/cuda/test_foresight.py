@@ -25,7 +25,8 @@ def outcomes():
         command = [sys.executable, SCRIPT, str(limit), *NAMES]
         done = subprocess.run(command, capture_output=True, text=True, timeout=240)
         lines = [line for line in done.stdout.splitlines() if line.startswith('["')]
-        return dict.fromkeys(NAMES, {"error": done.stderr[-2000:]}) | dict(map(json.loads, lines))
+        unreached = {name: {"error": done.stderr[-2000:]} for name in NAMES}
+        return unreached | dict(map(json.loads, lines))
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(run, [0, 256 * MIB]))
