@@ -142,7 +142,11 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   }
 
   public func willFork(generation: Int, live: some Sequence<Extent>) -> Bool {
-    if spill.prepareCopy(live: live) { return false }
+    var isApart = spill.prepareCopy(live: live)
+    #if os(Linux)
+      isApart = adoptions.giveBack(atMost: SpillFiles.mostToCopy) && isApart
+    #endif
+    if isApart { return false }
     children.willFork(generation: generation)
     return true
   }

@@ -4,7 +4,7 @@ import HeapCore
 /// What a forked child gets of the spill files: a private mapping, of a copy where that is cheap.
 extension SpillFiles {
   /// Copying this much takes about as long as forking a process that has torch in it.
-  private static var mostToCopy: Int { 64.mebibytes }
+  static var mostToCopy: Int { 64.mebibytes }
   /// Each costs the child two of its mappings, of which Linux allows 65,530.
   private static var mostRuns: Int { 1024 }
 

@@ -81,7 +81,8 @@ public protocol FileSpilling: Spilling, PageCommitting {
 /// A forked child can go on using the device.
 public protocol ForkSurviving: Device {
   /// `generation` counts the forks so far, this one included. True if the child will share the
-  /// `live` blocks of the spill heaps with its parent, and false if it needs none or gets a copy.
+  /// `live` blocks of the spill heaps, or adopted memory, with its parent. False if it needs none or
+  /// gets a copy.
   func willFork(generation: Int, live: some Sequence<Extent>) -> Bool
   func didForkInParent()
   /// Cuts the child off from the parent's spill heaps, in which `live` must stay readable.

@@ -32,9 +32,9 @@
       let pages = bytes.wholePages
       let mappings = system.fileMappings()?.filter { $0.bytes.overlaps(pages) } ?? []
       guard mappings.reduce(0, { $0 + $1.bytes.clamped(to: pages).count }) == pages.count,
-        mappings.allSatisfy({ isOwn($0) || $0.access == "rw-p" })
+        mappings.allSatisfy({ isAdopted($0) || $0.access == "rw-p" })
       else { throw DeviceError("it is not a private mapping of a file") }
-      if mappings.allSatisfy(isOwn) { return }
+      if mappings.allSatisfy(isAdopted) { return }
       guard system.mayReplacePages, pages.count <= (try folder.room()) else {
         throw DeviceError("it cannot be given a spill file")
       }
@@ -70,13 +70,16 @@
       }
     }
 
+    /// Before a fork: makes every mapping private again, so that the child sees none of the
+    /// parent's later writes. Those cannot page, so it is false, with nothing done, past `most`.
+    func giveBack(atMost most: Int) -> Bool {
+      let mappings = adopted
+      return mappings.reduce(0) { $0 + $1.bytes.count } <= most && mappings.allSatisfy(makePrivate)
+    }
+
     /// In a forked child: makes its writes its own.
     mutating func isolate() {
-      for mapping in files.isEmpty ? [] : system.fileMappings() ?? [] {
-        guard let file = files.first(where: { $0.identity == mapping.file })?.descriptor,
-          (try? system.map(file: file, offset: mapping.offset, over: mapping.bytes, isShared: false))
-            == nil
-        else { continue }
+      for mapping in adopted where !makePrivate(mapping) {
         try? system.protect(mapping.bytes.lowerBound, mapping.bytes.count, .read)
       }
       closeAll()
@@ -87,8 +90,23 @@
       files = []
     }
 
-    private func isOwn(_ mapping: Mapping) -> Bool {
-      files.contains { $0.identity == mapping.file }
+    private var adopted: [Mapping] {
+      files.isEmpty ? [] : system.fileMappings()?.filter(isAdopted) ?? []
+    }
+
+    private func isAdopted(_ mapping: Mapping) -> Bool {
+      mapping.access.hasSuffix("s") && descriptor(of: mapping) != nil
+    }
+
+    private func descriptor(of mapping: Mapping) -> Int32? {
+      files.first { $0.identity == mapping.file }?.descriptor
+    }
+
+    private func makePrivate(_ mapping: Mapping) -> Bool {
+      guard let file = descriptor(of: mapping) else { return false }
+      return
+        (try? system.map(file: file, offset: mapping.offset, over: mapping.bytes, isShared: false))
+        != nil
     }
   }
 #endif
