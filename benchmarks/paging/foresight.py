@@ -22,6 +22,7 @@ WORKLOADS = "benchmarks.paging.llama_jobs"
 ROOMY = "enough memory"
 
 Run = dict[str, Any]
+Round = dict[str, Run]
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -41,11 +42,14 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="use this limit and hold no RAM, which lets the file cache hide the disk",
     )
     add("--steps", type=int, default=6, help="the later half are the steady ones (%(default)s)")
+    add("--repeats", type=int, default=3, help="rounds in which each takes a turn (%(default)s)")
     add("--spill-dir", default="/var/tmp", help="default: %(default)s")
     add("--baseline", type=baseline, metavar="FOLDER", help="where another metalheap is installed")
     options = parser.parse_args(arguments)
     if options.steps < 2:
         parser.error("--steps must be at least 2")
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
     return options
 
 
@@ -65,24 +69,30 @@ def measure(
     return run
 
 
-def measure_all(options: argparse.Namespace) -> dict[str, dict[str, Run]]:
-    runs = {}
-    for job in options.jobs or JOBS:
-        runs[job] = {ROOMY: measure(job, Peer(ROOMY), options, None, None)}
-        if runs[job][ROOMY]["spilled"]:
-            raise SystemExit(f"this machine has too little RAM for {job}: lower --peak")
-    peers = [Peer(METALHEAP), Peer("no foresight", {"METALHEAP_FORESIGHT": "0"})]
-    if options.baseline:
-        peers.append(options.baseline)
+def measure_round(job: str, peers: Sequence[Peer], options: argparse.Namespace) -> Round:
+    runs = {ROOMY: measure(job, Peer(ROOMY), options, None, None)}
+    if runs[ROOMY]["spilled"]:
+        raise SystemExit(f"this machine has too little RAM for {job}: lower --peak")
     with contextlib.ExitStack() as stack:
         holder = None
         if options.memory_limit is None:
             (holder,) = stack.enter_context(ready([Process(PEERS[STOCK])]))
             holder.ask(f"{balloon.__name__}:prepare")
-        for job, results in runs.items():
-            for peer in peers:
-                results[peer.name] = measure(job, peer, options, options.memory_limit, holder)
+        for peer in peers:
+            runs[peer.name] = measure(job, peer, options, options.memory_limit, holder)
     return runs
+
+
+def measure_all(options: argparse.Namespace) -> dict[str, list[Round]]:
+    """Each round has its own reference and order, since a shared machine's speed drifts."""
+    peers = [Peer(METALHEAP), Peer("no foresight", {"METALHEAP_FORESIGHT": "0"})]
+    if options.baseline:
+        peers.append(options.baseline)
+    starts = [repeat % len(peers) for repeat in range(options.repeats)]
+    return {
+        job: [measure_round(job, peers[start:] + peers[:start], options) for start in starts]
+        for job in options.jobs or JOBS
+    }
 
 
 def steady(run: Run, field: str) -> float:
@@ -90,21 +100,26 @@ def steady(run: Run, field: str) -> float:
     return statistics.median(float(step[field]) for step in later)
 
 
-def table(runs: dict[str, Run]) -> str:
-    roomy = runs[ROOMY]
-    times = ["First step", "Ratio", "Steady step", "Ratio"]
-    rows = [["Run", *times, "Read a step", "Written a step", "Peak spilled", "Digest"]]
-    for name, run in runs.items():
-        first, later = run["steps"][0]["seconds"], steady(run, "seconds")
+def figures(run: Run, roomy: Run) -> list[float]:
+    first, later = run["steps"][0]["seconds"], steady(run, "seconds")
+    return [
+        *(first, first / roomy["steps"][0]["seconds"], later, later / steady(roomy, "seconds")),
+        *(steady(run, "read"), steady(run, "written"), run["spilled"]),
+    ]
+
+
+def table(rounds: Sequence[Round]) -> str:
+    """Medians over the rounds."""
+    times = ["First step", "Ratio", "Steady step", "Ratio", "Its range"]
+    rows = [["Run", *times, "Read a step", "Written a step", "Peak spilled"]]
+    for name in rounds[0]:
+        columns = list(zip(*(figures(runs[name], runs[ROOMY]) for runs in rounds), strict=True))
+        first, first_ratio, later, ratio, *sizes = map(statistics.median, columns)
+        spread = " to ".join(format_ratio(end(columns[3])) for end in (min, max))
         rows.append(
             [
-                name,
-                format_seconds(first),
-                format_ratio(first, roomy["steps"][0]["seconds"]),
-                format_seconds(later),
-                format_ratio(later, steady(roomy, "seconds")),
-                *map(format_size, (steady(run, "read"), steady(run, "written"), run["spilled"])),
-                run["digest"],
+                *(name, format_seconds(first), format_ratio(first_ratio)),
+                *(format_seconds(later), format_ratio(ratio), spread, *map(format_size, sizes)),
             ]
         )
     return markdown_table(rows)
@@ -120,8 +135,9 @@ def main(arguments: Sequence[str] = ()) -> None:
         room = f"{format_size(options.available)} available"
     else:
         room = f"a limit of {format_size(options.memory_limit)}"
-    for job, results in runs.items():
-        print(f"\nLlama {job}, peak {format_size(results[ROOMY]['live'])}, with {room}.\n")
-        print(table(results))
-    if any(len({run["digest"] for run in results.values()}) > 1 for results in runs.values()):
-        raise SystemExit("the results differ")
+    for job, rounds in runs.items():
+        print(f"\nLlama {job}, peak {format_size(rounds[0][ROOMY]['live'])}, with {room}.\n")
+        print(table(rounds))
+        if len({run["digest"] for each in rounds for run in each.values()}) > 1:
+            raise SystemExit(f"the results of {job} differ")
+    print("\nEvery result is identical.")
