@@ -24,7 +24,7 @@ extension Profile {
     var chosen: [Absence] = []
     let ranks = Dictionary(grouping: absences) { $0.rank }
     for rank in ranks.keys.sorted(by: >) where peak > ceiling {
-      for absence in Self.scattered(ranks[rank, default: []])
+      for absence in Self.giantsLast(Self.scattered(ranks[rank, default: []]))
       where most(in: absence.stretch) > ceiling {
         add(-absence.size, to: absence.stretch)
         chosen.append(absence)
@@ -36,6 +36,18 @@ extension Profile {
       add($0.size, to: $0.stretch)
       return false
     }
+  }
+
+  /// A block comes back whole, so one that is far larger than the rest would need room of its own.
+  private static func giantsLast(_ absences: [Absence]) -> [Absence] {
+    let sizes = absences.map { $0.size }.sorted()
+    var half = sizes.reduce(0, +) / 2
+    let median = sizes.first {
+      half -= $0
+      return half <= 0
+    }
+    let largest = 2 * (median ?? 0)
+    return absences.filter { $0.size <= largest } + absences.filter { $0.size > largest }
   }
 
   /// Any number from the start are spread evenly, so a plan that needs more keeps the same ones,

@@ -71,7 +71,7 @@ public final class Pager: @unchecked Sendable {
   private var checkpoints = Checkpoints()
   private var state = State.off
   private var reachedAway = 0
-  private var fileRoom = (bytes: 0, validUntil: 0)
+  private var fileRoom = FileRoom()
   /// Guards the rest, and is never held for long.
   private let news = Lock()
   private var endedMappings: [Address] = []
@@ -251,10 +251,7 @@ public final class Pager: @unchecked Sendable {
         transient: outlook.transient)
     }
     let files = outlook.counts.spilled + checkpoints.fileBytes
-    // Asking the system takes about 20 µs.
-    if files > 0, case let now = monotonicNanoseconds(), now > fileRoom.validUntil {
-      fileRoom = (device.roomForFiles, now + 20_000_000)
-    }
+    if files > 0 { fileRoom.update(at: monotonicNanoseconds()) { device.roomForFiles } }
     return Load(footprint: files, room: fileRoom.bytes)
   }
 

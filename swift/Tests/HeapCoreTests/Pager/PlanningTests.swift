@@ -32,6 +32,20 @@ struct PlanningTests {
     #expect(Set(chosen).isSubset(of: leaving(50)))
   }
 
+  @Test(arguments: [0, 13, 100]) func aGiantStaysIfOthersCanLeave(giant: BlockID) {
+    let weights = (0...100).map {
+      Absence(block: $0, size: $0 == giant ? 20 : 1, stretch: $0 + 1..<$0 + 101, rank: 0)
+    }
+    func bytesMoved(excess: Int) -> Int {
+      var profile = Profile(Array(repeating: 120, count: 101))
+      let chosen = profile.lower(to: 120 - excess, by: weights)
+      #expect(profile.peak <= 120 - excess)
+      return chosen.reduce(0) { $0 + $1.size }
+    }
+    #expect(bytesMoved(excess: 70) == 71)
+    #expect(bytesMoved(excess: 100) == 120)
+  }
+
   @Test func onlyAbsencesThatLowerThePeakAreChosen() {
     var profile = Profile([1, 1, 9, 9, 1])
     let absences = [
@@ -41,6 +55,19 @@ struct PlanningTests {
     ]
     #expect(profile.lower(to: 5, by: absences).map { $0.block } == [3])
     #expect(profile.peak == 5)
+  }
+
+  @Test func theRoomForFilesFollowsAChangeButNotASwing() {
+    var (room, now) = (FileRoom(), 0)
+    func rooms(_ reading: (Int) -> Int) -> [Int] {
+      (0..<1000).map { tick in
+        now += 10_000_000
+        room.update(at: now) { reading(tick).mebibytes }
+        return room.bytes / 1.mebibytes
+      }
+    }
+    #expect(rooms { $0 % 40 < 30 ? 1000 : 900 }.allSatisfy { (969...1000).contains($0) })
+    #expect(rooms { _ in 400 }.last ?? .max < 410)
   }
 
   @Test func theMarginFollowsTheTrouble() {
