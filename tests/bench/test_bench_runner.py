@@ -4,6 +4,8 @@ import json
 import shutil
 import signal
 import sys
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,9 +52,19 @@ def other_build(tmp_path):
     return package.parent
 
 
-def test_peers_take_turns_and_each_round_starts_with_another():
-    order = [f"{workload}{peer}" for workload, peer in runner.schedule("ab", "123", repeats=2)]
-    assert " ".join(order) == "a1 a2 a3 b1 b2 b3 a2 a3 a1 b2 b3 b1"
+def test_peers_take_turns_on_each_workload():
+    order = [f"{workload}{peer}" for workload, peer in runner.schedule("ab", "12", repeats=2)]
+    assert " ".join(order) == "a1 a2 b1 b2 a2 a1 b2 b1"
+
+
+@pytest.mark.parametrize("count", range(2, 8))
+def test_each_peer_has_every_place_and_follows_every_other_equally_often(count):
+    order = [peer for _, peer in runner.schedule("a", range(count), repeats=2 * count)]
+    rounds = [order[start : start + count] for start in range(0, len(order), count)]
+    places = Counter(place for each in rounds for place in enumerate(each))
+    pairs = Counter(pair for each in rounds for pair in pairwise(each))
+    assert list(places.values()) == [2] * count**2
+    assert list(pairs.values()) == [2] * count * (count - 1)
 
 
 def test_stock_is_stock_whatever_the_shell_has_set(monkeypatch):

@@ -49,12 +49,15 @@ def measure(workload: Workload, process: Process) -> list[Measurement]:
 def schedule(
     workloads: Sequence[Workload], peers: Sequence[Peer], repeats: int
 ) -> Iterator[tuple[Workload, Peer]]:
-    """Peers take turns and each round starts with another, so that drift favours none."""
+    """A balanced Latin square, so that neither drift nor the pages that a run leaves warm favour
+    any peer: each comes at every place, and after every other, equally often."""
+    count = len(peers)
+    places = [(turn + 1) // 2 if turn % 2 else -turn // 2 for turn in range(count)]
     for repeat in range(repeats):
-        first = repeat % len(peers)
-        for workload in workloads:
-            for peer in (*peers[first:], *peers[:first]):
-                yield workload, peer
+        order = [peers[(repeat + place) % count] for place in places]
+        if count % 2 and repeat % 2:
+            order.reverse()
+        yield from ((workload, peer) for workload in workloads for peer in order)
 
 
 def run_all(
