@@ -1,7 +1,11 @@
 """Drivers and machines that only the stand-in can be here."""
 
+import re
+
 import pytest
 
+from metalheap._sizes import parse_size
+from metalheap._traces.verdict import _usable
 from support import run_python
 
 OVERFLOW = """
@@ -26,6 +30,21 @@ OVERFLOW = """
 )
 def test_paging_works_or_says_why_not(standin, machine, outcome):
     assert outcome in run_python(OVERFLOW, env=standin | machine).stdout
+
+
+@pytest.mark.parametrize(("device", "mebibytes"), [("host", 64), ("cuda", 4096), ("cuda", 81920)])
+def test_a_verdict_assumes_the_reserve_that_the_device_keeps(standin, device, mebibytes):
+    program = f"""
+        import metalheap
+
+        heap = metalheap.Allocator("{device}", permit_exceeding_system_ram=False)
+        heap.allocate(heap.max_buffer_length)
+    """
+    machine = standin | {"STANDIN_MEBIBYTES": str(mebibytes)}
+    message = run_python(program, env=machine, check=False).stderr
+    sizes = re.search(r"What binds is .*?: (.*?) - .*? - (.*?) in reserve", message).groups()
+    total, reserve = (parse_size(size, 0) for size in sizes)
+    assert total - _usable(device, total)[0] == pytest.approx(reserve, rel=0.01)
 
 
 def test_a_gpu_that_shares_the_hosts_memory_is_bounded_by_it(standin):
