@@ -14,7 +14,8 @@ from benchmarks.paging import balloon
 from metalheap._bench.formatting import format_ratio, format_seconds, markdown_table
 from metalheap._bench.peers import METALHEAP, PEERS, STOCK, Peer
 from metalheap._bench.process import Process, WorkloadFailedError, ready
-from metalheap._bench.suite import baseline
+from metalheap._bench.runner import orders
+from metalheap._bench.suite import baseline, positive
 from metalheap._sizes import format_size, parse_size
 
 JOBS = ("inference", "training")
@@ -42,14 +43,12 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="use this limit and hold no RAM, which lets the file cache hide the disk",
     )
     add("--steps", type=int, default=6, help="the later half are the steady ones (%(default)s)")
-    add("--repeats", type=int, default=3, help="rounds in which each takes a turn (%(default)s)")
+    add("--repeats", type=positive(int), default=3, help="rounds of turns (%(default)s)")
     add("--spill-dir", default="/var/tmp", help="default: %(default)s")
     add("--baseline", type=baseline, metavar="FOLDER", help="where another metalheap is installed")
     options = parser.parse_args(arguments)
     if options.steps < 2:
         parser.error("--steps must be at least 2")
-    if options.repeats < 1:
-        parser.error("--repeats must be at least 1")
     return options
 
 
@@ -88,9 +87,8 @@ def measure_all(options: argparse.Namespace) -> dict[str, list[Round]]:
     peers = [Peer(METALHEAP), Peer("no foresight", {"METALHEAP_FORESIGHT": "0"})]
     if options.baseline:
         peers.append(options.baseline)
-    starts = [repeat % len(peers) for repeat in range(options.repeats)]
     return {
-        job: [measure_round(job, peers[start:] + peers[:start], options) for start in starts]
+        job: [measure_round(job, order, options) for order in orders(peers, options.repeats)]
         for job in options.jobs or JOBS
     }
 

@@ -46,17 +46,20 @@ def measure(workload: Workload, process: Process) -> list[Measurement]:
     return process.measurements
 
 
-def schedule(
-    workloads: Sequence[Workload], peers: Sequence[Peer], repeats: int
-) -> Iterator[tuple[Workload, Peer]]:
+def orders(peers: Sequence[Peer], repeats: int) -> Iterator[list[Peer]]:
     """A balanced Latin square, so that neither drift nor the pages that a run leaves warm favour
     any peer: each comes at every place, and after every other, equally often."""
     count = len(peers)
     places = [(turn + 1) // 2 if turn % 2 else -turn // 2 for turn in range(count)]
     for repeat in range(repeats):
         order = [peers[(repeat + place) % count] for place in places]
-        if count % 2 and repeat % 2:
-            order.reverse()
+        yield order[::-1] if count % 2 and repeat % 2 else order
+
+
+def schedule(
+    workloads: Sequence[Workload], peers: Sequence[Peer], repeats: int
+) -> Iterator[tuple[Workload, Peer]]:
+    for order in orders(peers, repeats):
         yield from ((workload, peer) for workload in workloads for peer in order)
 
 

@@ -38,10 +38,10 @@ class Suite:
             help=f"from: {', '.join(self.workloads)} (default: all)",
         )
         add_shared_arguments(parser, self.peers)
-        add("--repeats", type=_positive(int), default=3, metavar="N", help="default: 3")
+        add("--repeats", type=positive(int), default=3, metavar="N", help="default: 3")
         add(
             "--scale",
-            type=_positive(float),
+            type=positive(float),
             default=1.0,
             metavar="X",
             help="multiplies the number of steps; 0.1 gives a quick look",
@@ -212,7 +212,7 @@ def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
-def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not 0 < kind(text) < math.inf:
             raise argparse.ArgumentTypeError(f"{text} is not a finite number above 0")
