@@ -8,15 +8,15 @@ extension Allocator {
 
   func page(_ attempt: inout Attempt) -> Ref<Block>? {
     guard settings.permitExceedingSystemRAM, !isPagingRefused(&attempt),
-      let block = spill(&attempt, mayStraddle: true)
+      let block = spill(&attempt, isTwin: false)
     else { return nil }
     if traits.paysForEachSpilledAccess && spillPlanner == nil { spillPlanner = SpillPlanner() }
     return block
   }
 
-  func spill(_ attempt: inout Attempt, mayStraddle: Bool = false) -> Ref<Block>? {
+  func spill(_ attempt: inout Attempt, isTwin: Bool) -> Ref<Block>? {
     guard let spilling = abilities.spilling,
-      let block = spilledBlock(&attempt, on: spilling, mayStraddle: mayStraddle)
+      let block = spilledBlock(&attempt, on: spilling, isTwin: isTwin)
     else { return nil }
     warnOfPaging(attempt.request, on: spilling, isFirst: ledger.beginExceeding())
     return block
@@ -59,11 +59,11 @@ extension Allocator {
     return true
   }
 
-  private func spilledBlock(_ attempt: inout Attempt, on spilling: any Spilling, mayStraddle: Bool)
+  private func spilledBlock(_ attempt: inout Attempt, on spilling: any Spilling, isTwin: Bool)
     -> Ref<Block>?
   {
-    // Large blocks on pages go through `grow` even when cached, to be recycled.
-    if !attempt.request.kind.isLarge || hasBuffers,
+    // Other large blocks on pages go on even when cached, to straddle or be recycled.
+    if isTwin || !attempt.request.kind.isLarge || hasBuffers,
       let block = cachedBlock(for: attempt.request.spilled)
     {
       return block
@@ -77,7 +77,7 @@ extension Allocator {
     }
     let ceiling = min(capacity, spillLimit)
     (attempt.refusal, attempt.remedy) = (nil, nil)
-    if mayStraddle, let block = straddlingBlock(for: attempt.request, within: ceiling) {
+    if !isTwin, let block = straddlingBlock(for: attempt.request, within: ceiling) {
       return block
     }
     if let block = grow(&attempt, .spill, within: ceiling) { return block }

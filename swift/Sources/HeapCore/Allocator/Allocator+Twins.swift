@@ -134,7 +134,8 @@ extension Allocator {
     if backing == .resident {
       twin = cachedBlock(for: request) ?? grow(&attempt, within: ledger.counts.limit)
     } else {
-      twin = spill(&attempt) ?? (dropIdleSpilledTwins() ? spill(&attempt) : nil)
+      twin = spill(&attempt, isTwin: true)
+      if twin == nil && dropIdleSpilledTwins() { twin = spill(&attempt, isTwin: true) }
     }
     guard let twin else { return nil }
     (twin.requested, twin.state) = (request.requested, .twin)

@@ -90,6 +90,12 @@ extension Allocator {
     lock.lock()
   }
 
+  /// Whether a full device, whose blocks are moving, has room for it among its own pages.
+  func isOnlyRearranging(for request: Request) -> Bool {
+    watchlist.hasMoved && ledger.room(for: .resident, within: ledger.counts.limit) < traits.pageSize
+      && request.size <= ledger.counts.resident - store.residentTaken
+  }
+
   /// A rung of the ladder, which lets go of the lock. True if a live block has left.
   func askPagerForRoom(_ attempt: inout Attempt) -> Bool {
     guard let line = pagerLine, abilities.copying != nil, !watchlist.isEmpty,

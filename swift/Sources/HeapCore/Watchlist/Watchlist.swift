@@ -14,6 +14,7 @@ struct Watchlist {
   private var ended: [Address] = []
   private var mostLive = 0
   private(set) var hasMoved = false
+  private var rearrangements = 0
 
   @inline(__always) var isEmpty: Bool { watched.isEmpty }
   var twinned: [Address] { twins.keys.sorted() }
@@ -40,6 +41,12 @@ struct Watchlist {
 
   mutating func noteEnd(at address: Address) {
     if watched.remove(address) != nil { ended.append(address) }
+  }
+
+  /// A driver is slow to say what is free, and requests that add no page need to know only rarely.
+  mutating func takeTurnToAskDevice() -> Bool {
+    rearrangements &+= 1
+    return rearrangements % 32 == 0
   }
 
   @inline(__always) mutating func note(live: Int) { mostLive = max(mostLive, live) }
