@@ -11,7 +11,7 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
 
     func map(_ page: Int, at address: Address) {
       mappings += 1
-      link.delayProgram(by: VirtualLink.mappingNanoseconds)
+      link.delayProgram(by: link.mappingNanoseconds)
     }
 
     func unmap(at address: Address) {}

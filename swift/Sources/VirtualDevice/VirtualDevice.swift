@@ -20,6 +20,8 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   public var livingForks: Set<Int> = []
   /// Asked before each call that can fail.
   public var shouldFail: (Call) -> Bool = { _ in false }
+  /// Of either backing. A real device is slow to answer.
+  public private(set) var capacityQuestions = 0
   public private(set) var violations: [String] = []
 
   private var nextAddress: Address = 1 << 40
@@ -40,9 +42,13 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   public var objectCount: Int { heaps.count }
   public var spillPlace: String? { nil }
 
-  public func capacity(resident: Int) -> Int { residentCapacity ?? traits.size }
+  public func capacity(resident: Int) -> Int {
+    capacityQuestions += 1
+    return residentCapacity ?? traits.size
+  }
 
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {
+    capacityQuestions += 1
     guard let spillRoom else { throw DeviceError("this device's memory cannot page") }
     return spillRoom
   }

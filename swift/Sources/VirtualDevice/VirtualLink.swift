@@ -17,8 +17,6 @@ public final class VirtualLink {
     public static var pcie: Rates { Rates(fetch: 46, eviction: 55, both: 35, within: 1200) }
   }
 
-  /// Measured on a full H100, where most addresses must first lose another page.
-  static var mappingNanoseconds: Int { 140_000 }
   /// The most that the program takes to queue one piece of work, with the small ones around it.
   private static var launchNanoseconds: Int { 90_000 }
   /// What it takes to start a copy, and later to see that it has ended.
@@ -31,6 +29,12 @@ public final class VirtualLink {
   private var busyUntil = [0, 0]
 
   public init(_ rates: Rates) { self.rates = rates }
+
+  /// Measured on a full H200, where most addresses must first lose another page. The driver waits
+  /// for the GPU's answer, which queues behind an eviction's bytes.
+  var mappingNanoseconds: Int {
+    busyUntil[Direction.eviction.rawValue] > programTime ? 380_000 : 70_000
+  }
 
   public func work(nanoseconds: Int) {
     deviceTime = min(max(deviceTime, programTime) + min(nanoseconds, unlimited), unlimited)

@@ -24,7 +24,7 @@ extension Allocator {
 
       if let block = try waitInsteadOfGrowing(for: request) { return block }
 
-      if !isOnlyRearranging(for: request) || watchlist.takeTurnToAskDevice() { refreshLimit() }
+      if !isOnlyRearranging(for: request) { refreshLimit() }
       if askPagerToClear(&attempt) { continue }
       if let block = grow(&attempt, within: ledger.counts.limit) { return block }
 

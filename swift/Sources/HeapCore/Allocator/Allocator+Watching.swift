@@ -22,6 +22,7 @@ extension Allocator {
 
   func outlook(endsOperator: Bool) -> Outlook {
     lock.holding {
+      if endsOperator && watchlist.takeTurnToAskDevice() { refreshLimit() }
       let live = ledger.counts.live
       return Outlook(
         ended: watchlist.takeEnded(), counts: ledger.counts, taken: store.residentTaken,
@@ -30,6 +31,8 @@ extension Allocator {
         isRecording: ledger.isRecording)
     }
   }
+
+  var strandedBytes: Int { lock.holding { store.strandedBytes } }
 
   /// Describes the large block that starts there, if one does, and notes its end from now on.
   func watch(_ address: Address) -> (requested: Int, isSpilled: Bool)? {

@@ -37,6 +37,17 @@ extension BlockStore {
     }
   }
 
+  /// The unused bytes of resident pages that are partly in use, and so cannot serve elsewhere.
+  var strandedBytes: Int {
+    var bytes = 0
+    for arena in arenas where arena.lendsPages(.resident) {
+      for block in arena.free.blocks() {
+        bytes += block.heap.heldBytes(in: block.bytes) - block.heap.heldBytes(in: block.wholePages)
+      }
+    }
+    return bytes
+  }
+
   /// It stops counting at `wanted`.
   func idleBytes(_ backing: Backing, upTo wanted: Int, orBusyOn stream: Stream?) -> Int {
     var found = 0

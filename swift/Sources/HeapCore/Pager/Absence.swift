@@ -13,6 +13,16 @@ struct Absence {
     let merit = Double(timeAway) / transfers
     return Int((merit * merit * merit).exponent)
   }
+
+  /// Half of the bytes are in blocks no larger than this.
+  static func usualSize(among sizes: [Int]) -> Int {
+    var half = sizes.reduce(0, +) / 2
+    let median = sizes.sorted().first {
+      half -= $0
+      return half <= 0
+    }
+    return median ?? 0
+  }
 }
 
 extension Profile {
@@ -40,13 +50,7 @@ extension Profile {
 
   /// A block comes back whole, so one that is far larger than the rest would need room of its own.
   private static func giantsLast(_ absences: [Absence]) -> [Absence] {
-    let sizes = absences.map { $0.size }.sorted()
-    var half = sizes.reduce(0, +) / 2
-    let median = sizes.first {
-      half -= $0
-      return half <= 0
-    }
-    let largest = 2 * (median ?? 0)
+    let largest = 2 * Absence.usualSize(among: absences.map { $0.size })
     return absences.filter { $0.size <= largest } + absences.filter { $0.size > largest }
   }
 

@@ -178,7 +178,8 @@ public final class Pager: @unchecked Sendable {
     guard !vigil.isWary || mover.isAdvisory else { return }
     if let period = planner.period, !mover.isAdvisory {
       planner.margin.countOperator(
-        of: period, remapped: outlook.remapped, limit: outlook.counts.limit)
+        of: period, remapped: outlook.remapped, limit: outlook.counts.limit,
+        stranded: allocator.strandedBytes)
     }
     planner.advance(past: name, accesses, load)
   }

@@ -14,7 +14,7 @@ struct Watchlist {
   private var ended: [Address] = []
   private var mostLive = 0
   private(set) var hasMoved = false
-  private var rearrangements = 0
+  private var operators = 0
 
   @inline(__always) var isEmpty: Bool { watched.isEmpty }
   var twinned: [Address] { twins.keys.sorted() }
@@ -43,10 +43,11 @@ struct Watchlist {
     if watched.remove(address) != nil { ended.append(address) }
   }
 
-  /// A driver is slow to say what is free, and requests that add no page need to know only rarely.
+  /// Call it for each operator. A job that moves blocks adds no pages, so no request would find
+  /// out that others have given memory back. But a driver is slow to say.
   mutating func takeTurnToAskDevice() -> Bool {
-    rearrangements &+= 1
-    return rearrangements % 32 == 0
+    operators &+= 1
+    return hasMoved && operators % 64 == 0
   }
 
   @inline(__always) mutating func note(live: Int) { mostLive = max(mostLive, live) }

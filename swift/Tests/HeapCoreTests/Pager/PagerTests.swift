@@ -8,6 +8,7 @@ private final class Job {
   let size: Int
   let rig: Rig
   private(set) var addresses: [Int: Address] = [:]
+  private var sizes: [Int: Int] = [:]
   private(set) var isWatched = false
   private(set) var pager: Pager?
   private var running: [Address] = []
@@ -31,12 +32,15 @@ private final class Job {
 
   /// One operator of a millisecond. Returns its output.
   @discardableResult
-  func run(_ inputs: [Int], passes: Int = 32, writes: Bool = false, isFixed: Bool = false) throws
-    -> Int
-  {
+  func run(
+    _ inputs: [Int], passes: Int = 32, writes: Bool = false, isFixed: Bool = false,
+    making size: Int? = nil
+  ) throws -> Int {
+    let size = size ?? self.size
     func uses() -> [Pager.Use] {
-      inputs.compactMap { addresses[$0] }.map {
-        var use = Pager.Use(address: $0, size: size, reached: passes * size)
+      inputs.compactMap {
+        guard let address = addresses[$0], let size = sizes[$0] else { return nil }
+        var use = Pager.Use(address: address, size: size, reached: passes * size)
         use.isWritten = writes
         return use
       }
@@ -45,7 +49,7 @@ private final class Job {
     pager?.begin(&all)
     running = uses().map { $0.address }
     let address = try rig.heap.allocate(UInt(size), stream: 0, pool: 0)
-    addresses[count] = address
+    (addresses[count], sizes[count]) = (address, size)
     (rig.device as? VirtualCUDA)?.link.work(nanoseconds: 1_000_000)
     var output = Pager.Use(address: address, size: size, reached: size)
     (output.isNew, output.isWritten, output.isFixed) = (true, true, isFixed)
@@ -53,6 +57,13 @@ private final class Job {
     pager?.end(UInt32(inputs.count), &all)
     count += 1
     return count - 1
+  }
+
+  func step(_ order: [Int], passes: Int = 32, writes: Bool = false) throws {
+    for weight in order {
+      let output = try run([weight], passes: passes, writes: writes)
+      try rig.heap.free(addresses.removeValue(forKey: output) ?? 0)
+    }
   }
 
   /// Returns what the last of the steps moved, in tensors.
@@ -63,10 +74,7 @@ private final class Job {
     var before = totals
     for _ in 0..<steps {
       before = totals
-      for weight in order() {
-        let output = try run([weight], passes: passes, writes: writes)
-        try rig.heap.free(addresses.removeValue(forKey: output) ?? 0)
-      }
+      try step(order(), passes: passes, writes: writes)
       rig.check()
       #expect(rig.stats.held - rig.stats.spilled <= rig.stats.limit)
     }
@@ -104,6 +112,37 @@ struct PagerTests {
     let step = try Job(weights: 100, room: 60).repeating(5, passes: 1) { Array(0..<100) }
     #expect((step.fetched, step.written) == (0, 0))
     #expect((40...46).contains(step.reachedAway))
+  }
+
+  @Test func largeBlocksLeaveRatherThanManySmallOnes() throws {
+    let job = try Job(weights: 100, room: 80)
+    let small = try (0..<100).map { _ in try job.run([], making: 2.mebibytes) }
+    let order = zip(0..<100, small).flatMap { [$0, $1] }
+    try job.repeating(5) { order }
+    let before = job.addresses
+    #expect(try job.repeating(1) { order }.fetched >= 32)
+    #expect(small.allSatisfy { job.addresses[$0] == before[$0] })
+  }
+
+  @Test func aSteadyStepSeldomAsksWhatMemoryIsFree() throws {
+    let job = try Job(weights: 100, room: 60)
+    let small = try (0..<50).map { _ in try job.run([], making: 6.mebibytes) }
+    let order = zip(0..<50, small).flatMap { [2 * $0, $1, 2 * $0 + 1] }
+    try job.repeating(6, writes: true) { order }
+    let before = job.rig.device.capacityQuestions
+    #expect(try job.repeating(1, writes: true) { order }.written >= 40)
+    #expect(job.rig.device.capacityQuestions - before < 10)
+  }
+
+  @Test func aJobStopsPagingWhenOthersGiveMemoryBack() throws {
+    let job = try Job(weights: 0, room: 200)
+    job.rig.device.residentCapacity = 60 * job.size
+    for _ in 0..<100 { try job.run([]) }
+    #expect(try job.repeating(5) { Array(0..<100) }.fetched >= 40)
+    job.rig.device.residentCapacity = nil
+    // Reading the statistics would refresh the limit.
+    for _ in 0..<4 { try job.step(Array(0..<100)) }
+    #expect(try job.repeating(1) { Array(0..<100) }.fetched == 0)
   }
 
   @Test func aFixedBlockKeepsItsAddress() throws {
