@@ -3,7 +3,7 @@ extension Allocator {
   enum TwinState { case none, filling, ready }
 
   /// Starts to fill a twin, unless the block has one. With `.none` it cannot.
-  func startTwin(of address: Address) -> TwinState {
+  func startTwin(of address: Address, canWait: Bool) -> TwinState {
     lock.lock()
     defer { lock.unlock() }
     guard let block = movableBlock(at: address),
@@ -11,7 +11,7 @@ extension Allocator {
     else { return .none }
     if let twin = watchlist[twinOf: address] { return twin.filler == nil ? .ready : .filling }
     let backing: Backing = block.arena.backing == .spill ? .resident : .spill
-    return fillTwin(of: block, in: backing) ? .filling : .none
+    return fillTwin(of: block, in: backing, canWait: canWait) ? .filling : .none
   }
 
   /// Starts to fill resident twins of the blocks that are in a request's way, and returns those.
@@ -108,8 +108,10 @@ extension Allocator {
     return block
   }
 
-  private func fillTwin(of block: Ref<Block>, in backing: Backing) -> Bool {
-    guard let device = abilities.copying, let twin = placeTwin(of: block, in: backing) else {
+  private func fillTwin(of block: Ref<Block>, in backing: Backing, canWait: Bool = false) -> Bool {
+    guard let device = abilities.copying,
+      let twin = placeTwin(of: block, in: backing, canWait: canWait)
+    else {
       return false
     }
     guard
@@ -123,7 +125,7 @@ extension Allocator {
     return true
   }
 
-  private func placeTwin(of block: Ref<Block>, in backing: Backing) -> Ref<Block>? {
+  private func placeTwin(of block: Ref<Block>, in backing: Backing, canWait: Bool) -> Ref<Block>? {
     let request = Request(
       requested: block.requested, size: block.size, span: block.size,
       stream: block.arena.lane.stream, pool: 0,
@@ -132,7 +134,10 @@ extension Allocator {
     inFlight.reclaim(&store, &ledger)
     var twin: Ref<Block>?
     if backing == .resident {
-      twin = cachedBlock(for: request) ?? grow(&attempt, within: ledger.counts.limit)
+      let limit = ledger.counts.limit
+      // Any place but the tightest takes pages from elsewhere, or breaks up a larger block's.
+      let waits = canWait && request.size > ledger.room(for: .resident, within: limit)
+      twin = cachedBlock(for: request) ?? (waits ? nil : grow(&attempt, within: limit))
     } else {
       twin = spill(&attempt, isTwin: true)
       if twin == nil && dropIdleSpilledTwins() { twin = spill(&attempt, isTwin: true) }

@@ -11,9 +11,6 @@ struct Forecast {
   /// A copy crosses the link an eighth faster than a kernel's reads do. Above this size, that is
   /// worth the program's time to start it.
   private static var largestReadInPlace: Int { 16.mebibytes }
-  /// On a GPU each move takes the program's time, and a small one leaves a hole that few blocks
-  /// fit. So it costs as much as a move of the step's usual size, up to this.
-  private static var dearestSmallMove: Int { 64.mebibytes }
 
   private let predictor: Predictor
   private let residence: Residence
@@ -57,8 +54,10 @@ struct Forecast {
       let rank = 1000 + (entry.place == .away ? 100 : predictor.rest(of: block).log2)
       return Absence(block: block, size: entry.size, stretch: 0..<step.count, rank: rank)
     }
-    let usualSize = Absence.usualSize(among: uses.map { predictor.history[use: $0].size })
-    let leastCost = residence.mover.isAdvisory ? 0 : min(usualSize, Self.dearestSmallMove)
+    // On a GPU each move takes the program's time, and a small one leaves a hole that few blocks
+    // fit. So it costs as much as one of the usual size.
+    let sizes = uses.map { predictor.history[use: $0].size }
+    let leastCost = residence.mover.isAdvisory ? 0 : Absence.usualSize(among: sizes)
     for index in uses {
       let use = predictor.history[use: index]
       guard let gap = use.gap, gap > 1, use.isClosed || predictor.isLive(use.block),

@@ -5,7 +5,8 @@ protocol Mover: AnyObject {
   var isAdvisory: Bool { get }
   var totals: Pager.Totals { get }
 
-  func start(_ direction: Direction, _ block: Residence.Entry) -> Start
+  /// A move that can wait is refused for now, unless a free place suits the block as it is.
+  func start(_ direction: Direction, _ block: Residence.Entry, canWait: Bool) -> Start
   /// Waits for a move, and says where the block is then.
   func finish(_ fence: Fence, of block: Residence.Entry) -> Finish
   /// Starts to move near blocks out of a request's way, and returns their addresses.
@@ -40,9 +41,9 @@ final class SwappingMover: Mover {
 
   var isAdvisory: Bool { false }
 
-  func start(_ direction: Direction, _ block: Residence.Entry) -> Start {
+  func start(_ direction: Direction, _ block: Residence.Entry, canWait: Bool) -> Start {
     if let refusal = client.seize(block.address) { return .refused(refusal) }
-    switch allocator.startTwin(of: block.address) {
+    switch allocator.startTwin(of: block.address, canWait: canWait) {
     case .none: return .refused(.forNow)
     case .ready: return .ready
     case .filling:
@@ -76,7 +77,7 @@ final class HintingMover: Mover {
 
   var isAdvisory: Bool { true }
 
-  func start(_ direction: Direction, _ block: Residence.Entry) -> Start {
+  func start(_ direction: Direction, _ block: Residence.Entry, canWait: Bool) -> Start {
     if direction == .fetch || !block.isClean { totals.count(block.size, direction) }
     return .started(
       device.startHint(direction, block.address..<block.address + Address(block.size)))

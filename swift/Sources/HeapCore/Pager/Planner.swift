@@ -8,6 +8,7 @@ struct Planner {
   private var plan: Plan?
   /// The blocks that are away or leaving and have a next use, the soonest last.
   private var awaited: [(due: Int, block: BlockID)] = []
+  private var patience = (due: 0, until: 0)
   /// At its most, during the latest operator.
   private var latestFootprint = 0
   /// Nothing moves until the job has really met its limit.
@@ -187,10 +188,17 @@ struct Planner {
           while spare(load) < entry.size || residence.entries[block]?.isLeaving == true,
             residence.finishDeparture(begunBy: now - (due - now))
           {}
-          guard spare(load) >= entry.size, residence.fetch(block) || due <= now + 1 else { return }
+          guard spare(load) >= entry.size else { return }
+          guard residence.fetch(block, canWait: canWait(for: due)) || due <= now + 1 else { return }
         }
       }
       awaited.removeLast()
     }
+  }
+
+  /// The fetches for an operator may spend a third of their time waiting for places that suit them.
+  private mutating func canWait(for due: Int) -> Bool {
+    if patience.due != due { patience = (due, predictor.now + (due - predictor.now) / 3) }
+    return predictor.now < patience.until
   }
 }

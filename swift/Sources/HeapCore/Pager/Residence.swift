@@ -68,7 +68,7 @@ struct Residence {
   mutating func evict(_ block: BlockID, now: Int) -> Bool {
     finishArrival(of: block)
     guard let entry = entries[block], entry.isMovable, entry.place == .near else { return false }
-    switch mover.start(.eviction, entry) {
+    switch mover.start(.eviction, entry, canWait: false) {
     case .refused(let refusal):
       note(refusal, of: block)
       return false
@@ -86,9 +86,9 @@ struct Residence {
 
   /// False if it is not on its way in afterwards.
   @discardableResult
-  mutating func fetch(_ block: BlockID) -> Bool {
+  mutating func fetch(_ block: BlockID, canWait: Bool = false) -> Bool {
     guard let entry = entries[block], entry.isMovable, entry.place == .away else { return false }
-    switch mover.start(.fetch, entry) {
+    switch mover.start(.fetch, entry, canWait: canWait) {
     case .refused(let refusal):
       note(refusal, of: block)
       return false

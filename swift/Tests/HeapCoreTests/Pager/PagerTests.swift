@@ -124,6 +124,18 @@ struct PagerTests {
     #expect(small.allSatisfy { job.addresses[$0] == before[$0] })
   }
 
+  @Test func fetchesOfManySizesSettleIntoPlacesThatNeedNoMapping() throws {
+    var random = Seeded(state: 1)
+    let job = try Job(weights: 0, room: 12, size: 120.mebibytes)
+    let sizes = (0..<120).map { _ in [18, 18, 28, 56].randomElement(using: &random) ?? 0 }
+    let order = try sizes.map { try job.run([], making: $0.mebibytes) }
+    try job.repeating(6) { order }
+    let device = try #require(job.rig.device as? VirtualCUDA)
+    let before = device.mappings
+    #expect(try job.repeating(4) { order }.waited == 0)
+    #expect(device.mappings == before)
+  }
+
   @Test func aSteadyStepSeldomAsksWhatMemoryIsFree() throws {
     let job = try Job(weights: 100, room: 60)
     let small = try (0..<50).map { _ in try job.run([], making: 6.mebibytes) }
