@@ -22,17 +22,24 @@ extension Allocator {
 
   func outlook(endsOperator: Bool) -> Outlook {
     lock.holding {
-      if endsOperator && watchlist.takeTurnToAskDevice() { refreshLimit() }
+      if endsOperator && watchlist.hasMoved { survey() }
       let live = ledger.counts.live
       return Outlook(
-        ended: watchlist.takeEnded(), counts: ledger.counts, taken: store.residentTaken,
+        ended: watchlist.takeEnded(), counts: ledger.counts,
+        taken: store.residentTaken + watchlist.stranded,
         transient: endsOperator ? watchlist.takeMostLive(now: live) - live : 0,
         remapped: budget.remapped, isCapturing: inFlight.isCapturing,
         isRecording: ledger.isRecording)
     }
   }
 
-  var strandedBytes: Int { lock.holding { store.strandedBytes } }
+  /// These take too long to find out for every operator. And a job that moves blocks adds no pages,
+  /// so no request would see that others have given memory back.
+  private func survey() {
+    watchlist.operators &+= 1
+    if watchlist.operators % 16 == 0 { watchlist.stranded = store.strandedBytes }
+    if watchlist.operators % 64 == 0 { refreshLimit() }
+  }
 
   /// Describes the large block that starts there, if one does, and notes its end from now on.
   func watch(_ address: Address) -> (requested: Int, isSpilled: Bool)? {

@@ -37,10 +37,10 @@ extension BlockStore {
     }
   }
 
-  /// The unused bytes of resident pages that are partly in use, and so cannot serve elsewhere.
+  /// The unused bytes of resident pages that large blocks partly use, which cannot serve elsewhere.
   var strandedBytes: Int {
     var bytes = 0
-    for arena in arenas where arena.lendsPages(.resident) {
+    for arena in arenas where arena.kind.isLarge && arena.lendsPages(.resident) {
       for block in arena.free.blocks() {
         bytes += block.heap.heldBytes(in: block.bytes) - block.heap.heldBytes(in: block.wholePages)
       }

@@ -1,20 +1,17 @@
 /// The part of a GPU's limit that plans leave free.
 ///
-/// Blocks share the pages at their ends, and a full device has to map pages for most requests. But
-/// each byte of margin is one more that must move. So each step's trouble sets the next's margin.
+/// A full device has to map pages for most requests. But each byte of margin is one more that must
+/// move. So each step's trouble sets the next's margin.
 struct Margin {
   /// A run of operators that repeats sooner than this may be only a part of the step.
   private static var shortestStep: Int { 64 }
-  /// Finding what is stranded in part pages takes a walk through the free blocks.
-  private static var looksPerStep: Int { 16 }
 
   private let pageSize: Int
   private var bytes: Int?
-  /// These four are of the step so far.
+  /// These three are of the step so far.
   private var operators = 0
   private var remappedBefore: Int?
   private var hasFallenShort = false
-  private var mostStranded = 0
 
   init(pageSize: Int) { self.pageSize = pageSize }
 
@@ -26,22 +23,15 @@ struct Margin {
   mutating func noteShortfall() { hasFallenShort = true }
 
   /// `remapped` counts from the allocator's start.
-  mutating func countOperator(
-    of period: Int, remapped: Int, limit: Int, stranded: @autoclosure () -> Int
-  ) {
+  mutating func countOperator(of period: Int, remapped: Int, limit: Int) {
     guard period >= Self.shortestStep else { return }
     let before = remappedBefore ?? remapped
     (operators, remappedBefore) = (operators + 1, before)
-    if operators % (period / Self.looksPerStep) == 0 {
-      mostStranded = max(mostStranded, stranded())
-    }
     guard operators >= period else { return }
     let old = bytes(of: limit)
     // The two costs are about even where three times the margin is remapped.
     let even = Int((Double(old) * Double(remapped - before) / 3).squareRoot())
-    let next = min(max(even, hasFallenShort ? old + old / 2 : old - old / 4), 2 * old)
-    // With less than is stranded, requests would have to evict outside the plan.
-    bytes = max(next, mostStranded + mostStranded / 8)
-    (operators, remappedBefore, hasFallenShort, mostStranded) = (0, remapped, false, 0)
+    bytes = min(max(even, hasFallenShort ? old + old / 2 : old - old / 4), 2 * old)
+    (operators, remappedBefore, hasFallenShort) = (0, remapped, false)
   }
 }

@@ -178,8 +178,7 @@ public final class Pager: @unchecked Sendable {
     guard !vigil.isWary || mover.isAdvisory else { return }
     if let period = planner.period, !mover.isAdvisory {
       planner.margin.countOperator(
-        of: period, remapped: outlook.remapped, limit: outlook.counts.limit,
-        stranded: allocator.strandedBytes)
+        of: period, remapped: outlook.remapped, limit: outlook.counts.limit)
     }
     planner.advance(past: name, accesses, load)
   }

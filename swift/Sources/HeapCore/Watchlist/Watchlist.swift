@@ -14,7 +14,10 @@ struct Watchlist {
   private var ended: [Address] = []
   private var mostLive = 0
   private(set) var hasMoved = false
-  private var operators = 0
+  /// Since the first move.
+  var operators = 0
+  /// The store's, as of a recent operator.
+  var stranded = 0
 
   @inline(__always) var isEmpty: Bool { watched.isEmpty }
   var twinned: [Address] { twins.keys.sorted() }
@@ -41,13 +44,6 @@ struct Watchlist {
 
   mutating func noteEnd(at address: Address) {
     if watched.remove(address) != nil { ended.append(address) }
-  }
-
-  /// Call it for each operator. A job that moves blocks adds no pages, so no request would find
-  /// out that others have given memory back. But a driver is slow to say.
-  mutating func takeTurnToAskDevice() -> Bool {
-    operators &+= 1
-    return hasMoved && operators % 64 == 0
   }
 
   @inline(__always) mutating func note(live: Int) { mostLive = max(mostLive, live) }

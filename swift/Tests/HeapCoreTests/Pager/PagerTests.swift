@@ -136,6 +136,17 @@ struct PagerTests {
     #expect(device.mappings == before)
   }
 
+  @Test func whatIsStrandedInPartPagesIsNotTakenForRoom() throws {
+    let job = try Job(weights: 0, room: 60)
+    let pairs = try (0..<60).map { _ in
+      try (0..<2).map { _ in try job.run([], isFixed: true, making: 2.mebibytes) }
+    }
+    let weights = try (0..<100).map { _ in try job.run([]) }
+    for pair in pairs { try job.rig.free(job.addresses[pair[0]] ?? 0) }
+    try job.repeating(4) { weights }
+    for _ in 0..<8 { #expect(try job.repeating(1) { weights }.waited == 0) }
+  }
+
   @Test func aSteadyStepSeldomAsksWhatMemoryIsFree() throws {
     let job = try Job(weights: 100, room: 60)
     let small = try (0..<50).map { _ in try job.run([], making: 6.mebibytes) }

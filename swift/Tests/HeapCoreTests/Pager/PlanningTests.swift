@@ -73,19 +73,15 @@ struct PlanningTests {
   @Test func theMarginFollowsTheTrouble() {
     let limit = 64.gibibytes
     var (margin, remapped) = (Margin(pageSize: 4.mebibytes), 0)
-    func steps(remapping bytes: Int, stranding stranded: Int = 0) -> Int {
+    func steps(remapping bytes: Int) -> Int {
       for _ in 0..<20 {
         remapped += bytes
-        for phase in 0..<300 {
-          margin.countOperator(
-            of: 300, remapped: remapped, limit: limit, stranded: phase / 100 == 1 ? stranded : 0)
-        }
+        for _ in 0..<300 { margin.countOperator(of: 300, remapped: remapped, limit: limit) }
       }
       return margin.bytes(of: limit)
     }
     #expect(steps(remapping: 0) == limit / 256)
     #expect(steps(remapping: limit) == limit / 8)
-    #expect(steps(remapping: 0, stranding: 800.mebibytes) == 900.mebibytes)
     #expect(steps(remapping: 0) == limit / 256)
   }
 
