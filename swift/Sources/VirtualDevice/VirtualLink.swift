@@ -30,8 +30,8 @@ public final class VirtualLink {
 
   public init(_ rates: Rates) { self.rates = rates }
 
-  /// Measured on a full H200, where most addresses must first lose another page. The driver waits
-  /// for the GPU's answer, which queues behind an eviction's bytes.
+  /// Measured on a full H200, where most addresses must first lose another page. The driver is far
+  /// slower while a copy to the host is running.
   var mappingNanoseconds: Int {
     busyUntil[Direction.eviction.rawValue] > programTime ? 380_000 : 70_000
   }

@@ -8,6 +8,7 @@ struct Planner {
   private var plan: Plan?
   /// The blocks that are away or leaving and have a next use, the soonest last.
   private var awaited: [(due: Int, block: BlockID)] = []
+  /// The need that is being fetched for, and when its fetches stop waiting for places.
   private var patience = (due: 0, until: 0)
   /// At its most, during the latest operator.
   private var latestFootprint = 0
