@@ -56,8 +56,9 @@ struct Forecast {
     }
     // On a GPU each move takes the program's time, and a small one leaves a hole that few blocks
     // fit. So it costs as much as one of the usual size.
-    let sizes = uses.map { predictor.history[use: $0].size }
-    let leastCost = residence.mover.isAdvisory ? 0 : Absence.usualSize(among: sizes)
+    let leastCost =
+      residence.mover.isAdvisory
+      ? 0 : Absence.usualSize(among: uses.map { predictor.history[use: $0].size })
     for index in uses {
       let use = predictor.history[use: index]
       guard let gap = use.gap, gap > 1, use.isClosed || predictor.isLive(use.block),
