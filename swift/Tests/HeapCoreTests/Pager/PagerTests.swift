@@ -157,6 +157,18 @@ struct PagerTests {
     #expect(job.rig.device.capacityQuestions - before < 10)
   }
 
+  @Test func aRequestThatOnlyRearrangesPagesDoesNotAskWhatIsFree() throws {
+    let job = try Job(weights: 100, room: 60)
+    try job.repeating(4) { Array(0..<100) }
+    let near = try job.addresses.values.sorted().filter { try !job.rig.heap.describe($0).isSpilled }
+    for index in stride(from: 0, to: 40, by: 2) { try job.rig.free(near[index]) }
+    let device = try #require(job.rig.device as? VirtualCUDA)
+    let before = (questions: device.capacityQuestions, mappings: device.mappings)
+    _ = try job.rig.heap.allocate(UInt(12 * job.size))
+    #expect(device.mappings > before.mappings)
+    #expect(device.capacityQuestions == before.questions)
+  }
+
   @Test func aJobStopsPagingWhenOthersGiveMemoryBack() throws {
     let job = try Job(weights: 0, room: 200)
     job.rig.device.residentCapacity = 60 * job.size
