@@ -66,7 +66,7 @@ def link_adapter(torch: Path, folder: Path) -> None:
         *(*ZIG, "c++", *TARGET, "-std=c++20", *CHECKED["FLAGS"], "-shared", "-fvisibility=hidden"),
         *("-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'cpp/include'}"),
         *("-isystem", str(torch / "include")),
-        *(str(ROOT / "cpp/torch/mps.cpp"), "-o", str(folder / "mps.dylib")),
+        *(str(ROOT / "cpp/torch/mps/adapter.cpp"), "-o", str(folder / "mps.dylib")),
         *(f"-L{torch / 'lib'}", f"-L{folder}", *(f"-l{name}" for name in LIBRARIES), "-lmetalheap"),
     ]
     subprocess.run(command, check=True)

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "../torch/fork_safe_mutex.h"
-#include "../torch/owner_link.h"
+#include "../torch/common/fork_safe_mutex.h"
+#include "../torch/owners/link.h"
 #include "source_lines.h"
 
 namespace metalheap::explain {

@@ -1,7 +1,7 @@
 // What the adapter's cases share.
 #pragma once
 
-#include "cuda.cpp"
+#include "cuda/adapter.cpp"
 #include "standin/c10_cuda.h"
 
 #define EXPECT(condition) TORCH_CHECK(condition, "line ", __LINE__, ": " #condition)

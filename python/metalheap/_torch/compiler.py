@@ -20,7 +20,7 @@ LIBRARY = PACKAGE / ("libmetalheap.dylib" if sys.platform == "darwin" else "libm
 
 
 def build_adapter(name: str, flags: Sequence[str] = (), libraries: Sequence[str] = ()) -> Path:
-    """Return the adapter built from `adapters/<name>.cpp`, compiling it unless it is cached."""
+    """Return the adapter built from `adapters/<name>`, compiling it unless it is cached."""
     import torch
 
     torch_folder = Path(torch.__file__).parent
@@ -33,7 +33,7 @@ def build_adapter(name: str, flags: Sequence[str] = (), libraries: Sequence[str]
         *find_compiler(),
         *("-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", abi, *flags),
         *("-isystem", str(torch_folder / "include"), f"-I{PACKAGE / 'include'}"),
-        str(PACKAGE / "adapters" / f"{name}.cpp"),
+        str(PACKAGE / "adapters" / name / "adapter.cpp"),
         # The libraries are loaded before the adapter is, so it needs no path to them at run time.
         *(f"-L{torch_folder / 'lib'}", f"-L{PACKAGE}", "-lmetalheap"),
         *(f"-l{library}" for library in libraries),
@@ -92,7 +92,7 @@ def _fingerprint(*options: str) -> str:
     digest = hashlib.sha256(
         repr((torch.version.git_version, sys.platform, platform.machine(), options)).encode()
     )
-    for source in sorted([*PACKAGE.glob("include/*.h"), *PACKAGE.glob("adapters/*.*")]):
+    for source in sorted([*PACKAGE.glob("include/*.h"), *PACKAGE.glob("adapters/**/*.*")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

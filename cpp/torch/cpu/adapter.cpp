@@ -1,0 +1,79 @@
+// Serves torch's CPU tensors from a host allocator.
+#include <c10/core/CPUAllocator.h>
+#include <c10/util/Exception.h>
+
+#include <atomic>
+
+#include "listener.h"
+#include "metalheap.h"
+
+namespace {
+
+// Both are set once, before the adapter is registered, and never destroyed: tensors outlive
+// every static destructor.
+mh_allocator* heap = nullptr;
+c10::Allocator* stock = nullptr;
+std::atomic<bool> is_installed{false};
+
+void release(void* address) {
+  c10::profiledCPUMemoryReporter().Delete(address);
+  const mh_status status = mh_free(heap, address);
+  if (status == MH_FOREIGN_ADDRESS) {
+    // raw_deallocate goes to the current allocator, whichever one made the pointer.
+    stock->raw_deallocate(address);
+  } else if (status != MH_OK) {
+    TORCH_WARN("metalheap: ", mh_last_error());
+  }
+}
+
+[[noreturn]] void refuse(size_t size) {
+  c10::profiledCPUMemoryReporter().OutOfMemory(size);
+  // Batch-size finders look for the words with which the stock allocator fails.
+  C10_THROW_ERROR(OutOfMemoryError, std::string("metalheap: ") + mh_last_error() +
+                                        " (DefaultCPUAllocator: can't allocate memory)");
+}
+
+class Adapter final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t size) override {
+    if (!is_installed.load(std::memory_order_acquire)) return stock->allocate(size);
+    void* address = nullptr;
+    const mh_status status = metalheap::foresight::HostListener::is_output(size)
+                                 ? mh_pager_allocate_output(heap, size, &address)
+                                 : mh_allocate(heap, size, 0, 0, &address);
+    if (status != MH_OK) refuse(size);
+    c10::profiledCPUMemoryReporter().New(address, size);
+    return {address, address, &release, c10::Device(c10::DeviceType::CPU)};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &release; }
+
+  void copy_data(void* target, const void* source, size_t count) const override {
+    default_copy_data(target, source, count);
+  }
+};
+
+}  // namespace
+
+// False if another allocator has claimed a higher priority.
+METALHEAP_EXPORT bool metalheap_cpu_attach(mh_allocator* allocator) {
+  static Adapter* const adapter = new Adapter;
+  if (!heap) {
+    heap = allocator;
+    stock = c10::GetCPUAllocator();
+  }
+  c10::SetCPUAllocator(adapter, /*priority=*/100);
+  is_installed = c10::GetCPUAllocator() == adapter;
+  return is_installed;
+}
+
+// It stays registered, because storages and raw pointers still come back through it.
+METALHEAP_EXPORT void metalheap_cpu_detach() { is_installed = false; }
+
+METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
+  metalheap::foresight::HostListener::enable(heap, is_wanted);
+}
+
+METALHEAP_EXPORT void metalheap_get_moves(int, mh_pager_stats* moves) {
+  mh_pager_get_stats(metalheap::foresight::HostListener::pager, moves);
+}

@@ -1,0 +1,110 @@
+// The CUDA adapter's entry points, which python/metalheap/_torch/cuda.py calls under its lock.
+#include "allocator.h"
+#include "searches.h"
+
+namespace metalheap::cuda {
+namespace {
+
+bool has_allocated(caching::CUDAAllocator* stock, size_t devices) {
+  if (!stock->initialized()) return false;
+  for (size_t device = 0; device < devices; ++device) {
+    const auto stats = stock->getDeviceStats(static_cast<DeviceIndex>(device));
+    if (stats.reserved_bytes[0].peak > 0 || stats.allocated_bytes[0].peak > 0) return true;
+  }
+  return false;
+}
+
+caching::CUDAAllocator* stock_allocator() {
+  auto* stock = adapter ? adapter->stock : caching::get();
+  TORCH_CHECK(stock->name() == "native" || stock->name() == "cudaMallocAsync",
+              "another allocator has replaced torch's own; use one or the other");
+  return stock;
+}
+
+void swap_in(std::span<mh_allocator* const> heaps) {
+  if (adapter) return;
+  auto made = std::make_unique<Adapter>(stock_allocator(), heaps);
+  made->adopt_memory_fraction();
+  for (mh_allocator* heap : heaps) check(mh_set_paging_callback(heap, refuses_paging, heap));
+  adapter = made.release();
+  caching::allocator.store(adapter);
+  c10::SetAllocator(c10::kCUDA, adapter);
+}
+
+void attach(std::span<mh_allocator* const> heaps) {
+  if (adapter && !adapter->is_detached) return;
+  TORCH_CHECK(!has_allocated(stock_allocator(), heaps.size()),
+              "torch has already allocated GPU memory; call metalheap.install() before the first "
+              "CUDA tensor is made, or start the program with `metalheap run`");
+  swap_in(heaps);
+  adapter->is_detached = false;
+  auto* stock = adapter->stock;
+  if (stock->initialized() && stock->name() == "native" && stock->isHistoryEnabled() &&
+      !adapter->isHistoryEnabled()) {
+    TORCH_WARN(
+        "metalheap cannot take over the memory history that is being recorded. Call "
+        "torch.cuda.memory._record_memory_history() after metalheap.install().");
+  }
+}
+
+const char* failure_of(decltype(attach) action, std::span<mh_allocator* const> heaps) {
+  static std::string failure;
+  try {
+    action(heaps);
+    return nullptr;
+  } catch (const std::exception& error) {
+    const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+    failure = from_torch ? from_torch->msg() : error.what();
+    return failure.c_str();
+  }
+}
+
+}  // namespace
+}  // namespace metalheap::cuda
+
+// Takes a heap for each GPU, the same on every call. Returns null, or why nothing was changed.
+extern "C" C10_EXPORT const char* metalheap_cuda_attach(mh_allocator* const* heaps,
+                                                        size_t count) noexcept {
+  return metalheap::cuda::failure_of(metalheap::cuda::attach, {heaps, count});
+}
+
+// The same, but only to open shared tensors: new ones still come from the stock allocator.
+extern "C" C10_EXPORT const char* metalheap_cuda_stand_by(mh_allocator* const* heaps,
+                                                          size_t count) noexcept {
+  return metalheap::cuda::failure_of(metalheap::cuda::swap_in, {heaps, count});
+}
+
+// Null stops the asking.
+extern "C" C10_EXPORT void metalheap_cuda_ask_about_finders(bool (*ask)()) noexcept {
+  metalheap::cuda::is_finder_running = ask;
+}
+
+extern "C" C10_EXPORT void metalheap_cuda_detach() noexcept {
+  if (metalheap::cuda::adapter) metalheap::cuda::adapter->is_detached = true;
+}
+
+extern "C" C10_EXPORT void metalheap_set_foresight(bool is_wanted) noexcept {
+  using metalheap::cuda::Listener;
+  if (!Listener::movables && is_wanted) {
+    Listener::movables =
+        new metalheap::cuda::Movables(metalheap::cuda::adapter->gpus, &Listener::listen);
+  }
+  if (Listener::movables) Listener::movables->enable(is_wanted);
+}
+
+extern "C" C10_EXPORT void metalheap_get_moves(int device, mh_pager_stats* moves) noexcept {
+  auto* movables = metalheap::cuda::Listener::movables;
+  mh_pager_get_stats(movables ? movables->pager(device) : nullptr, moves);
+}
+
+// The listener of cpp/python/address_hooks.cpp.
+extern "C" C10_EXPORT bool metalheap_cuda_give_address(c10::TensorImpl* tensor,
+                                                       c10::StorageImpl* storage,
+                                                       bool only_compares) {
+  using metalheap::cuda::Listener;
+  if (tensor) storage = tensor->unsafe_storage().unsafeGetStorageImpl();
+  if (!storage || !Listener::movables) return false;
+  if (only_compares) return Listener::movables->contains(*storage);
+  Listener::note_escape(*storage);
+  return false;
+}

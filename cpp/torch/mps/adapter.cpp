@@ -1,0 +1,34 @@
+// The MPS adapter's entry points, which python/metalheap/_torch/mps.py calls under its lock.
+// Plain C++, so that it can be cross-compiled for macOS and run on Linux.
+#include <string>
+
+#include "allocator.h"
+
+#define METALHEAP_EXPORT extern "C" __attribute__((visibility("default")))
+
+using metalheap::mps::state;
+
+METALHEAP_EXPORT void metalheap_mps_detach() noexcept {
+  if (state) state->deactivate();
+}
+
+// Returns null, or why the swap failed. `heap` is the same on every call.
+METALHEAP_EXPORT const char* metalheap_mps_attach(mh_allocator* heap,
+                                                  pthread_t main_thread) noexcept {
+  static std::string failure;
+  try {
+    if (!state) state = new metalheap::mps::State(heap, metalheap::mps::Interrupt(main_thread));
+    state->activate<metalheap::mps::Allocator>();
+    return nullptr;
+  } catch (const c10::Error& error) {
+    failure = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  return failure.c_str();
+}
+
+METALHEAP_EXPORT bool metalheap_mps_has_fences() noexcept { return state->queue.has_fences(); }
+
+// For `metalheap doctor`: the next synchronize should raise as if a command buffer had failed.
+METALHEAP_EXPORT void metalheap_mps_rehearse_failure() noexcept { state->queue.rehearse_failure(); }

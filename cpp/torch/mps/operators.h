@@ -1,0 +1,57 @@
+// Word of each operator before it runs. One that writes in place makes no request, so without this
+// a command buffer could gather any number of tensors unseen. It is on only past the working set.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/record_function.h>
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <mutex>
+
+#include "../common/fork_safe_mutex.h"
+
+namespace metalheap::mps {
+
+class Operators {
+ public:
+  using Listener = std::function<void(bool writes_in_place)>;
+
+  explicit Operators(Listener listener) {
+    listener_ = new Listener(std::move(listener));
+    handle_ = at::addGlobalCallback(
+        at::RecordFunctionCallback(&start).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+    at::disableCallback(handle_);
+  }
+
+  void listen(bool is_wanted) {
+    if (is_wanted == is_on_) return;
+    const std::lock_guard lock(mutex_);
+    is_wanted ? at::reenableCallback(handle_) : at::disableCallback(handle_);
+    is_on_ = is_wanted;
+  }
+
+ private:
+  static bool is_on_mps(const c10::IValue& value) {
+    if (value.isTensor()) return value.toTensor().is_mps();
+    return value.isList() && std::ranges::any_of(value.toListRef(), is_on_mps);
+  }
+
+  static std::unique_ptr<at::ObserverContext> start(const at::RecordFunction& call) {
+    if (std::ranges::any_of(call.inputs(), is_on_mps)) {
+      const auto schema = call.operator_schema();
+      (*listener_)(schema && schema->is_mutable());
+    }
+    return nullptr;
+  }
+
+  // torch's callback takes no context. Operators may run during exit, so it is never destroyed.
+  static inline const Listener* listener_;
+  at::CallbackHandle handle_;
+  ForkSafeMutex mutex_;
+  std::atomic<bool> is_on_{false};
+};
+
+}  // namespace metalheap::mps
