@@ -1,4 +1,4 @@
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake cpp swift/Sources -type f)
