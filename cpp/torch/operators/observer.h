@@ -19,6 +19,7 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/record_function.h>
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -40,11 +41,14 @@ class Operator {
   const char* name() const { return call_.name(); }
 
   // Only in `begin`.
-  c10::ArrayRef<const c10::IValue> inputs() const { return call_.inputs(); }
+  c10::ArrayRef<const c10::IValue> inputs() const {
+    return last(call_.inputs(), call_.num_inputs());
+  }
 
-  // Only in `end`, and empty if the operator threw. A boxed call, as TorchScript makes, gives its
-  // whole stack, which ends with the outputs.
-  c10::ArrayRef<c10::IValue> outputs() const { return call_.outputs(); }
+  // Only in `end`, and empty if the operator threw.
+  c10::ArrayRef<c10::IValue> outputs() const {
+    return last<c10::IValue>(call_.outputs(), call_.num_outputs());
+  }
 
   // It lasts for ever, so its address can stand for the operator. torch gives only copies.
   const c10::FunctionSchema& schema() const {
@@ -60,6 +64,12 @@ class Operator {
   }
 
  private:
+  // A boxed call, as TorchScript and torch.func make, reports its caller's whole stack.
+  template <typename Value>
+  static c10::ArrayRef<Value> last(c10::ArrayRef<Value> stack, size_t count) {
+    return stack.slice(stack.size() - std::min(count, stack.size()));
+  }
+
   const at::RecordFunction& call_;
 };
 
