@@ -20,6 +20,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include(cmake/SwiftModule.cmake)
 
 swift_module(HeapCore)
+swift_module(Paging HeapCore)
 swift_module(VirtualDevice HeapCore)
 swift_module(HostDevice HeapCore)
 swift_module(CUDADevice HostDevice)
@@ -29,6 +30,7 @@ swift_library(
   metalheap Exports
   CUDADevice
   HostDevice
+  Paging
   VirtualDevice
 )
 

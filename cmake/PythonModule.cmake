@@ -3,7 +3,8 @@ find_package(pybind11 CONFIG REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS "${Python_SITELIB}"
           PATH_SUFFIXES tvm_ffi/include NO_CACHE REQUIRED)
 
-file(GLOB python_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/python/*.cpp")
+file(GLOB python_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cpp/python/*.cpp"
+     "${PROJECT_SOURCE_DIR}/cpp/torch/patches/*.cpp")
 pybind11_add_module(_native NO_EXTRAS ${python_sources})
 target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}/cpp/include")
 target_include_directories(_native SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS} ${DLPACK_INCLUDE_DIR})

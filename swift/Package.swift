@@ -24,6 +24,7 @@ let package = Package(
     .systemLibrary(name: "CMetalheap"),
     .systemLibrary(name: "CCUDADriver"),
     .target(name: "HeapCore", dependencies: ["CSystem"]),
+    .target(name: "Paging", dependencies: ["HeapCore"]),
     .target(name: "VirtualDevice", dependencies: ["HeapCore"]),
     .target(name: "HostDevice", dependencies: ["HeapCore"]),
     .target(
@@ -35,9 +36,10 @@ let package = Package(
         "CUDADevice",
         "HostDevice",
         "MetalDevice",
+        "Paging",
         "VirtualDevice",
       ]),
-    .testTarget(name: "HeapCoreTests", dependencies: ["VirtualDevice"]),
+    .testTarget(name: "HeapCoreTests", dependencies: ["Paging", "VirtualDevice"]),
     .testTarget(name: "HostDeviceTests", dependencies: ["HostDevice"]),
   ]
 )

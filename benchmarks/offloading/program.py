@@ -1,7 +1,6 @@
 """What the offloading benchmark calls in each of its processes."""
 
 import contextlib
-import importlib
 import time
 from typing import Any
 
@@ -10,6 +9,9 @@ from accelerate import dispatch_model, infer_auto_device_map  # type: ignore[imp
 
 import metalheap
 from benchmarks.offloading.jobs import JOBS, Job
+from metalheap._bench.peers import METALHEAP
+from metalheap._install import allocator_for
+from metalheap._torch import foresight
 
 
 def install(limit: int | None) -> None:
@@ -45,11 +47,11 @@ def run(name: str, way: str, trains: bool, limit: int, steps: int, patience: flo
     while len(found["steps"]) < steps and (
         len(found["steps"]) < 2 or sum(found["steps"]) < patience
     ):
-        before, start = _fetched(), time.perf_counter()
+        before, start = _fetched(way), time.perf_counter()
         found["results"].append(_step(job, optimizer, way).item())
         torch.cuda.synchronize()
         found["steps"].append(time.perf_counter() - start)
-        found["fetched"].append(_fetched() - before)
+        found["fetched"].append(_fetched(way) - before)
     found["peak"] = torch.cuda.max_memory_allocated()
     if way.startswith(("metalheap", "baseline", "no foresight")):
         found["limit"] = metalheap.stats().limit
@@ -91,7 +93,5 @@ def _offload(job: Job, limit: int) -> None:
     )
 
 
-def _fetched() -> int:
-    backend = importlib.import_module("metalheap._torch.cuda")
-    has_moves = hasattr(backend, "moves") and metalheap.is_installed()
-    return int(backend.moves(0).fetched) if has_moves else 0
+def _fetched(way: str) -> int:
+    return foresight.moves_of(allocator_for()).fetched if way == METALHEAP else 0

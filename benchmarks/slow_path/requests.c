@@ -36,7 +36,7 @@ static double seconds_per_request(int32_t kind, int grows, int count) {
   for (int i = 1; i < count; i += 2) check(mh_free(heap, blocks[i]));
   if (!grows) {
     settings.memory_limit = 16 * MIB;
-    check(mh_configure(heap, &settings));
+    check(mh_change_settings(heap, &settings, MH_SETTING_ALL));
   }
 
   int requests = 0;

@@ -77,9 +77,6 @@ mh_status mh_create(const mh_device* device, const mh_settings* settings, mh_all
 /* Releases every heap, live blocks included. No other call may be running or follow. */
 void mh_destroy(mh_allocator* allocator);
 
-/* Replaces all settings. A lower limit shrinks the cache at once and leaves live blocks alone. */
-mh_status mh_configure(mh_allocator* allocator, const mh_settings* settings);
-
 enum {
   MH_SETTING_POLICY = 1 << 0,
   MH_SETTING_FORBID_PAGING = 1 << 1,
@@ -94,7 +91,8 @@ enum {
   MH_SETTING_ALL = (1 << 10) - 1
 };
 
-/* The same for just the `fields` named, in one step, so that no other thread's change is lost. */
+/* Replaces the `fields` named, in one step, so that no other thread's change is lost. A lower limit
+ * shrinks the cache at once and leaves live blocks alone. */
 mh_status mh_change_settings(mh_allocator* allocator, const mh_settings* settings, uint32_t fields);
 
 /* spill_dir in the result stays valid until the allocator is destroyed. */
@@ -127,6 +125,11 @@ mh_status mh_record_stream(mh_allocator* allocator, void* address, mh_stream str
 
 /* The same for all of this GPU's streams, which is safe even if they are destroyed meanwhile. */
 #define MH_EVERY_STREAM ((mh_stream)0x7FFF)
+
+/* On CUDA, freed memory waits for all of the GPU's streams before it leaves its own, by a call that
+ * spoils another library's graph capture. Once any stream is declared, it waits only for those that
+ * are. They must never be destroyed. Declaring MH_EVERY_STREAM undoes this for good. */
+mh_status mh_declare_stream(mh_allocator* allocator, mh_stream stream);
 
 /* Lets another CUDA GPU read and write this allocator's blocks, present and future. */
 mh_status mh_allow_peer(mh_allocator* allocator, int32_t ordinal);
@@ -341,7 +344,6 @@ enum {
   MH_EVENT_HELD = 5,  /* For these three, bytes is the counter's new value. */
   MH_EVENT_IN_FLIGHT = 6,
   MH_EVENT_SPILLED = 7,
-  /* The rest come only to a reader that asks for them, in mh_recording. */
   MH_EVENT_FAILURE = 8,   /* A request for bytes failed. address is the MH_LIMIT_* that it met. */
   MH_EVENT_LIMIT = 9,     /* address is an MH_LIMIT_*, and bytes its new value. */
   MH_EVENT_OWNER = 10,    /* The block at address has a new owner. */
@@ -363,7 +365,7 @@ enum {
 
 /* Comes in arrays, so it never grows. */
 typedef struct mh_event {
-  uint64_t nanoseconds; /* Since mh_start_recording. */
+  uint64_t nanoseconds; /* Since the recording began. */
   uint64_t address, bytes;
   mh_stream stream;
   int32_t kind;   /* MH_EVENT_* */
@@ -375,13 +377,9 @@ typedef struct mh_event {
 mh_status mh_walk_recent_events(mh_allocator* allocator,
                                 void (*visit)(void* context, const mh_event* event), void* context);
 
-/* The first events are an MH_EVENT_ALLOC for each block that is already live, at time 0. One
- * recording runs at a time, and a forked child does not inherit it. */
-mh_status mh_start_recording(mh_allocator* allocator);
-
 typedef struct mh_recording {
   size_t struct_size;
-  uint64_t kinds; /* Bit N asks for the MH_EVENT_* N. Default: those up to MH_EVENT_SPILLED. */
+  uint64_t kinds; /* Bit N asks for the MH_EVENT_* N. Default: all. */
   /* Bounds the memory of unread events: while `backlog` of them wait, a request first calls this,
    * on its own thread with no lock held. It should read events, and must not stop the recording. */
   void (*drain)(void* context);
@@ -389,7 +387,8 @@ typedef struct mh_recording {
   uint64_t backlog; /* Default 65536. */
 } mh_recording;
 
-/* The same, with options. NULL is the defaults. */
+/* The first events are an MH_EVENT_ALLOC for each block that is already live, at time 0. One
+ * recording runs at a time, and a forked child does not inherit it. NULL is the defaults. */
 mh_status mh_start_recording_with(mh_allocator* allocator, const mh_recording* recording);
 
 /* Returns once no call of `drain` is running. */

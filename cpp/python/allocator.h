@@ -46,7 +46,7 @@ class NativeAllocator {
 void bind_allocator(pybind11::module_& module);
 void bind_memory(pybind11::module_& module);
 void bind_owners(pybind11::module_& module);
-void bind_address_hooks(pybind11::module_& module);
+void bind_storage_methods(pybind11::module_& module);
 void bind_numpy(pybind11::module_& module);
 
 }  // namespace metalheap

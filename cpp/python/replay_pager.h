@@ -33,14 +33,13 @@ class ReplayPager {
   // `on_move` is told of a block before its address changes.
   ReplayPager(mh_allocator* allocator, LiveBlocks& live,
               std::function<void(const LiveBlock&, void* to)> on_move)
-      : live_(live), on_move_(std::move(on_move)) {
+      : allocator_(allocator), live_(live), on_move_(std::move(on_move)) {
     const mh_pager_client client{this, nullptr, nullptr, &seize, &moved};
-    pager_ = mh_pager_create(allocator, &client);
-    mh_pager_enable(pager_, true);
+    mh_pager_connect(allocator, &client);
   }
 
   ReplayPager(const ReplayPager&) = delete;
-  ~ReplayPager() { mh_pager_destroy(pager_); }
+  ~ReplayPager() { mh_pager_connect(allocator_, nullptr); }
 
   // Before the first of `rest` is played.
   void hear(std::span<const Event> rest) {
@@ -69,15 +68,15 @@ class ReplayPager {
     const uint64_t work =
         clocks_.empty() ? 0 : 1000 * static_cast<uint64_t>(time - latest_microseconds_);
     latest_microseconds_ = time;
-    mh_pager_virtual_work(pager_, work, 0);
+    mh_pager_virtual_work(allocator_, work, 0);
     std::vector<mh_use> uses;
     for (const Event& use : uses_) {
       if (live_.contains(use.id)) uses.push_back(translate(use));
     }
     held_.clear();
-    const uint64_t reached_before = stats().reached_away;
-    mh_pager_end(pager_, static_cast<uint32_t>(ended_->bytes), uses.data(), uses.size());
-    const uint64_t end = mh_pager_virtual_work(pager_, 0, stats().reached_away - reached_before);
+    const uint64_t reached_before = stats().reached_offloaded;
+    mh_pager_end(allocator_, stream_of(uses_), static_cast<uint32_t>(ended_->bytes), uses.data(), uses.size());
+    const uint64_t end = mh_pager_virtual_work(allocator_, 0, stats().reached_offloaded - reached_before);
     clocks_.push_back({total().work + work, end});
     if (clocks_.size() > kMostClocks) clocks_.pop_front();
     ended_.reset();
@@ -87,7 +86,7 @@ class ReplayPager {
 
   mh_pager_stats stats() const {
     mh_pager_stats stats;
-    mh_pager_get_stats(pager_, &stats);
+    mh_pager_get_stats(allocator_, &stats);
     return stats;
   }
 
@@ -117,13 +116,19 @@ class ReplayPager {
     return {after.begin(), std::ranges::find_if_not(after, is_use)};
   }
 
+  // A trace does not say which stream an operator ran on.
+  mh_stream stream_of(std::span<const Event> uses) const {
+    const auto live = std::ranges::find_if(uses, [&](auto& use) { return live_.contains(use.id); });
+    return live == uses.end() ? 0 : live_.at(live->id).stream;
+  }
+
   mh_use translate(const Event& use) {
     const LiveBlock& block = live_.at(use.id);
     ids_[block.address] = use.id;
     const uint32_t written = use.op == kWrite ? MH_USE_WRITTEN : 0;
     const uint32_t made = fresh_.contains(use.id) ? MH_USE_NEW : 0;
     const auto passes = static_cast<uint64_t>(std::clamp<int64_t>(use.bytes, 1, 255));
-    return {block.address, block.size, passes * block.size, written | made, 0};
+    return {block.address, block.size, passes * block.size, written | made, 0, nullptr};
   }
 
   void begin_operator(std::span<const Event> uses) {
@@ -134,14 +139,14 @@ class ReplayPager {
       inputs.push_back(translate(use));
       ids.push_back(use.id);
     }
-    if (!inputs.empty()) mh_pager_begin(pager_, inputs.data(), inputs.size());
+    if (!inputs.empty()) mh_pager_begin(allocator_, stream_of(uses), inputs.data(), inputs.size());
     held_.insert(ids.begin(), ids.end());
   }
 
   static int32_t seize(void* context, void* address) {
     auto& self = *static_cast<ReplayPager*>(context);
     const auto found = self.ids_.find(address);
-    if (found == self.ids_.end()) return MH_FIXED;
+    if (found == self.ids_.end()) return MH_PINNED;
     return self.held_.contains(found->second) ? MH_BUSY : MH_SEIZED;
   }
 
@@ -154,9 +159,9 @@ class ReplayPager {
     block.address = to;
   }
 
+  mh_allocator* allocator_;
   LiveBlocks& live_;
   std::function<void(const LiveBlock&, void*)> on_move_;
-  mh_pager* pager_;
   std::unordered_map<void*, int64_t> ids_;
   // These four are of the operator that is being played.
   std::optional<Event> ended_;

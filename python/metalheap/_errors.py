@@ -1,5 +1,8 @@
 """The exceptions of the public interface."""
 
+import importlib
+import warnings
+
 
 class OutOfMemoryError(MemoryError):
     """Purging, flushing and paging could not make room. The message itemises what is held."""
@@ -21,3 +24,9 @@ class InstallError(RuntimeError):
 
 class UncheckedTorchError(InstallError):
     """The swap depends on internals that this torch has changed."""
+
+
+def warn_of_missing_patch(target: str, effect: str) -> None:
+    version = importlib.import_module("torch").__version__
+    text = f"metalheap cannot follow {target} in torch {version}, so {effect}"
+    warnings.warn(text, RuntimeWarning, stacklevel=1)

@@ -17,8 +17,8 @@ from metalheap._output import is_special
 from metalheap._outside import by_kind, describe
 from metalheap._settings import is_switched_on
 from metalheap._sizes import format_size
-from metalheap._torch import default_device, load_backend, parse_device, sees_nvidia_gpu
-from metalheap._torch.foresight import Moves
+from metalheap._torch import default_device, parse_device, sees_nvidia_gpu
+from metalheap._torch.foresight import moves_of, pins_of
 from metalheap._traces.recording import Recording
 
 RECORD = "METALHEAP_RECORD"
@@ -98,7 +98,7 @@ class _Process:
             for kind, allocators in installed_allocators().items()
             for index, allocator in enumerate(allocators)
             if allocator.stats()["allocations"]
-            for line in (_summary(allocator), *_foresight_summary(load_backend(kind).moves(index)))
+            for line in (_summary(allocator), *_foresight_summary(allocator), *_pins_summary(allocator))
         ]
         # DataLoader and compile workers come and go by the dozen, and would drown the rest.
         is_helper = bool(self._name) and (not lines or multiprocessing.current_process().daemon)
@@ -170,7 +170,8 @@ def _summary(allocator: NativeAllocator) -> str:
     return ", ".join([*parts, f"outside at exit {describe(by_kind(allocator))}"])
 
 
-def _foresight_summary(moves: Moves) -> list[str]:
+def _foresight_summary(allocator: NativeAllocator) -> list[str]:
+    moves = moves_of(allocator)
     if not (moves.fetched or moves.written or moves.adopted):
         return []
     adopted = f", and took over {format_size(moves.adopted)} of mapped files" * bool(moves.adopted)
@@ -178,3 +179,12 @@ def _foresight_summary(moves: Moves) -> list[str]:
         f"foresight moved {format_size(moves.written)} out and {format_size(moves.fetched)} in"
         f"{adopted}; the job waited {moves.waited_nanoseconds / 1e9:.1f} s for that"
     ]
+
+
+def _pins_summary(allocator: NativeAllocator) -> list[str]:
+    pins = sorted(pins_of(allocator).items(), key=lambda pin: -pin[1])
+    if not pins or not allocator.stats()["lifetime_peak_spilled"]:
+        return []
+    total = sum(size for _, size in pins)
+    reasons = "; ".join(f"{format_size(size)} {reason}" for reason, size in pins)
+    return [f"up to {format_size(total)} of tensors could not move: {reasons}"]

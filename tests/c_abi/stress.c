@@ -77,7 +77,7 @@ static void configure(uint64_t limit, uint64_t* random) {
                                 .policy = is_mps ? MH_POLICY_MPS : MH_POLICY_ADAPTIVE,
                                 .memory_limit = limit,
                                 .spill_dir = spill_dir};
-  expect(mh_configure(heap, &settings) == MH_OK, "configure");
+  expect(mh_change_settings(heap, &settings, MH_SETTING_ALL) == MH_OK, "configure");
   mps_spells += is_mps;
 }
 

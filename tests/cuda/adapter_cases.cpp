@@ -219,7 +219,7 @@ void neighbouring_gpus() {
   mh_settings settings{};
   settings.struct_size = sizeof settings;
   settings.policy = MH_POLICY_MPS;
-  for (mh_allocator* heap : heaps) mh_configure(heap, &settings);
+  for (mh_allocator* heap : heaps) mh_change_settings(heap, &settings, MH_SETTING_ALL);
   attach();
   auto first = tensor(512);
   use_gpu(1);
@@ -282,7 +282,7 @@ int main(int count, char** arguments) {
                                                 CASE(forks),
                                                 CASE(sharing),
                                                 CASE(sharing_without_a_sender),
-                                                CASE(sharing_plain_pages),
+                                                CASE(sharing_plain_pages), CASE(a_handle_opens_one_live_block), CASE(only_the_sender_is_believed), CASE(a_foreign_capture_is_not_spoiled), CASE(a_stream_that_never_allocates_is_awaited), CASE(questions_of_torch_2_16),
                                                 CASE(pools_from_before_the_swap),
                                                 CASE(foreign_pool),
                                                 CASE(foreign_pool_takes_the_cache),
@@ -300,7 +300,7 @@ int main(int count, char** arguments) {
                                                 CASE(no_room_on_the_host),
                                                 CASE(a_capture_pins),
                                                 CASE(switched_off),
-                                                CASE(rests_and_wakes),
+                                                CASE(observing_stops_and_starts), CASE(a_foreign_capture_of_its_own_stream_pins), CASE(work_behind_a_gate_that_the_host_opens), CASE(a_fetch_spares_what_another_stream_still_reads), CASE(the_reasons_to_stay_are_counted),
                                                 CASE(an_address_comes_from_the_gpu),
                                                 CASE(a_child_leaves_it_alone)};
   if (count < 2) {

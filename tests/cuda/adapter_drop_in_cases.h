@@ -4,6 +4,10 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <ATen/ops/empty.h>
+
+#include <thread>
+
 #include "adapter_rig.h"
 
 extern "C" long standin_mappings();
@@ -123,6 +127,94 @@ void sharing_plain_pages() {
   const auto data = tensor(1);
   const std::string handle = caching::shareIpcHandle(data.get()).handle;
   EXPECT(fails_with<c10::Error>("could not export", [&] { caching::getIpcDevPtr(handle); }));
+}
+
+using metalheap::cuda::SharedPages;
+
+std::string edited(std::string handle, const std::function<void(SharedPages&)>& edit) {
+  SharedPages pages;
+  char* const start = handle.data() + metalheap::cuda::kHandlePrefix.size();
+  std::memcpy(&pages, start, sizeof pages);
+  edit(pages);
+  std::memcpy(start, &pages, sizeof pages);
+  return handle;
+}
+
+void a_handle_opens_one_live_block() {
+  attach();
+  auto shared = tensor(4 * MiB), next = tensor(4 * MiB);
+  const std::string handle = caching::shareIpcHandle(shared.get()).handle;
+  EXPECT(caching::getIpcDevPtr(handle));
+  const std::string longer = edited(handle, [](SharedPages& pages) { pages.size *= 2; });
+  EXPECT(fails_with<c10::Error>("no longer has", [&] { caching::getIpcDevPtr(longer); }));
+  shared.clear();
+  shared = tensor(4 * MiB);
+  EXPECT(fails_with<c10::Error>("no longer has", [&] { caching::getIpcDevPtr(handle); }));
+}
+
+void only_the_sender_is_believed() {
+  attach();
+  const auto shared = tensor(1);
+  metalheap::cuda::Mailbox other;
+  const std::jthread answering([&] {
+    sockaddr_un receiver{};
+    metalheap::cuda::PageRequest request{};
+    other.receive(receiver, request);
+    other.send(receiver, metalheap::cuda::PageReply{request.key, CUDA_SUCCESS}, fileno(tmpfile()));
+  });
+  const std::string handle = edited(caching::shareIpcHandle(shared.get()).handle,
+                                    [&](SharedPages& pages) { pages.sender = other.address(); });
+  EXPECT(fails_with<c10::Error>("no longer has", [&] { caching::getIpcDevPtr(handle); }));
+}
+
+// The stand-in aborts at any call that would spoil it.
+void a_foreign_capture_is_not_spoiled() {
+  attach();
+  const CUstream foreign = make_stream();
+  CUgraph graph;
+  auto first = tensor(8 * MiB), between = tensor(4 * MiB);
+  fill(first, 1);
+  first.clear();
+  cuStreamBeginCapture(foreign, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  const auto larger = tensor(64 * MiB);
+  metalheap::cuda::read(mh_get_stats, heaps[0]);
+  cuStreamEndCapture(foreign, &graph);
+  EXPECT(reserved().current < int64_t{76 * MiB});
+}
+
+void a_stream_that_never_allocates_is_awaited() {
+  attach();
+  const at::Tensor copy = at::empty(8, at::Device(at::kCUDA, 0));
+  at::Tensor source = at::empty(8 * MiB, at::Device(at::kCUDA, 0)).fill_(5);
+  cuCtxSynchronize();
+  current_stream = make_pooled_stream();
+  copy.add_(source);
+  current_stream = nullptr;
+  source.reset();
+  for (int turn = 0; turn < 2; ++turn) {
+    cuStreamSynchronize(nullptr);
+    mh_empty_cache(heaps[0]);
+  }
+  EXPECT(reserved().current == 12 * MiB);
+}
+
+void questions_of_torch_2_16() {
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 16
+  attach();
+  current_stream = make_pooled_stream();
+  const auto data = tensor(1);
+  const auto info = caching::get()->allocation_stream_info(data.get());
+  EXPECT(info->stream == wrap(current_stream, 0).unwrap() && !info->capture_id && !info->private_pool);
+  capture([] {
+    const auto info = caching::get()->allocation_stream_info(tensor(1).get());
+    EXPECT(info->stream == wrap(current_stream, 0).unwrap() && info->capture_id && info->private_pool);
+  });
+  caching::recordHistory(true, nullptr, 8, caching::RecordContext::NEVER, true, {});
+  caching::annotateMemory(data.get(), "weights");
+  const caching::TraceEntry entry = caching::snapshot().device_traces[0].back();
+  EXPECT(caching::supportsUserMetadata() && entry.action_ == caching::TraceEntry::ANNOTATE);
+  EXPECT(entry.addr_ == address(data) && entry.user_metadata_ == "weights");
+#endif
 }
 
 void pools_from_before_the_swap() {

@@ -22,7 +22,7 @@ void start(size_t limit) {
 
 mh_pager_stats moves() {
   mh_pager_stats stats;
-  metalheap_get_moves(0, &stats);
+  mh_pager_get_stats(heaps[0], &stats);
   return stats;
 }
 
@@ -30,7 +30,7 @@ CUdeviceptr peek_address(const at::Tensor& tensor) {
   return kernels::device_pointer(metalheap::observer::block_of(tensor));
 }
 
-bool is_away(const at::Tensor& tensor) {
+bool is_offloaded(const at::Tensor& tensor) {
   return std::ranges::any_of(metalheap::cuda::held_ranges(heaps[0]), [&](const mh_range& range) {
     return kernels::device_pointer(range.address) == peek_address(tensor) && range.is_spilled;
   });
@@ -116,12 +116,11 @@ class RandomProgram {
 
   void surprise(Value& value) {
     const size_t size = value.tensor.numel();
-    switch (random_() % 9) {
+    switch (random_() % 13) {
       case 0:
         value.kept = kernels::device_pointer(value.tensor.mutable_data_ptr());
         break;
       case 1:
-        metalheap_cuda_give_address(value.tensor.unsafeGetTensorImpl(), nullptr, false);
         value.kept = kernels::device_pointer(value.tensor.const_data_ptr());
         break;
       case 2:
@@ -141,6 +140,18 @@ class RandomProgram {
       case 6:
         value.tensor.record_stream(wrap(side_, 0).unwrap());
         break;
+      case 7:
+        write_in_a_boxed_call(value);
+        break;
+      case 8:
+        write_unobserved(value);
+        break;
+      case 9:
+        record_in_a_foreign_graph(value);
+        break;
+      case 10:
+        read_address_on_another_stream(value);
+        break;
       default:
         value.check();
         value = Value(size, random_());
@@ -158,9 +169,42 @@ class RandomProgram {
     cuStreamSynchronize(side_);
   }
 
+  // TorchScript leaves its own values on the stack, below the arguments.
+  void write_in_a_boxed_call(Value& value) {
+    const Value source(value.tensor.numel(), value.byte = random_());
+    torch::jit::Stack stack{source.tensor, value.tensor, source.tensor, 1};
+    c10::Dispatcher::singleton().findSchemaOrThrow("aten::add_", "Tensor").callBoxed(stack);
+  }
+
+  void write_unobserved(Value& value) {
+    const Value source(value.tensor.numel(), value.byte = random_());
+    const at::DisableRecordFunctionGuard unobserved;
+    value.tensor.add_(source.tensor);
+  }
+
+  // torch hears nothing of the capture, and the graph keeps the address.
+  void record_in_a_foreign_graph(Value& value) {
+    CUgraph graph;
+    cuStreamBeginCapture(current_stream = side_, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    value.tensor.fill_(0);
+    value.kept = peek_address(value.tensor);
+    cuStreamEndCapture(side_, &graph);
+    current_stream = nullptr;
+  }
+
+  // What made the tensor has finished, so a program need not wait for its stream again.
+  void read_address_on_another_stream(Value& value) {
+    const c10::DataPtr copy = tensor(512);
+    cuStreamSynchronize(nullptr);
+    values(16, 2 * MiB);
+    value.kept = kernels::device_pointer(value.tensor.const_data_ptr());
+    cuMemcpyDtoDAsync(address(copy), value.kept, 1, side_);
+    EXPECT(first_byte(copy) == value.byte);
+  }
+
   std::mt19937 random_;
   std::vector<Value> values_;
-  const CUstream side_ = make_stream();
+  const CUstream side_ = make_pooled_stream();
 };
 
 void random_programs() {
@@ -195,7 +239,7 @@ void clean_weights_are_written_once() {
   for (int step = 0; step < 5; ++step) read_all(weights);
   const mh_pager_stats before = moves();
   read_all(weights);
-  EXPECT(moves().written == before.written && moves().reached_away == before.reached_away);
+  EXPECT(moves().written == before.written && moves().reached_offloaded == before.reached_offloaded);
   // Evicting the least recently used would fetch all 192 MiB.
   EXPECT(moves().fetched - before.fetched <= 104 * MiB && moves().period == 48 * 3);
   const mh_stats stats = metalheap::cuda::read(mh_peek_stats, heaps[0]);
@@ -210,7 +254,7 @@ void scattered_room_is_cleared() {
   std::erase_if(kept, [](const Value& value) { return value.byte % 2 == 0; });
   const long mappings = standin_calls("cuMemMap");
   const Value large(200 * MiB, 99);
-  EXPECT(!is_away(large.tensor) && standin_calls("cuMemMap") - mappings < 8);
+  EXPECT(!is_offloaded(large.tensor) && standin_calls("cuMemMap") - mappings < 8);
   for (const Value& value : kept) value.check();
 }
 
@@ -219,7 +263,7 @@ void inputs_beyond_the_limit() {
   Value source(24 * MiB, 7), target(24 * MiB, 0);
   target.copy(source);
   target.check();
-  EXPECT(moves().reached_away > 0);
+  EXPECT(moves().reached_offloaded > 0);
 }
 
 void no_room_on_the_host() {
@@ -247,6 +291,72 @@ void a_capture_pins() {
   for (const Value& weight : weights) weight.check();
 }
 
+void a_foreign_capture_of_its_own_stream_pins() {
+  start(32 * MiB);
+  current_stream = make_pooled_stream();
+  auto weights = values(12, 4 * MiB);
+  CUgraph graph;
+  cuStreamBeginCapture(current_stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  for (Value* weight : {&weights.front(), &weights.back()}) {
+    weight->tensor.fill_(1);
+    weight->kept = peek_address(weight->tensor);
+  }
+  tensor(8 * MiB);
+  cuStreamEndCapture(current_stream, &graph);
+  for (int step = 0; step < 3; ++step) read_all(weights);
+  cuCtxSynchronize();
+  for (const Value& weight : weights) weight.check();
+}
+
+// The stand-in aborts if the host waits for any of it. A flush gives up.
+void work_behind_a_gate_that_the_host_opens() {
+  start(32 * MiB);
+  static cuuint32_t gate = 0;
+  cuStreamWaitValue32(nullptr, reinterpret_cast<CUdeviceptr>(&gate), 1, CU_STREAM_WAIT_VALUE_EQ);
+  tensor(8 * MiB);
+  auto weights = values(12, 4 * MiB);
+  for (int step = 0; step < 3; ++step) read_all(weights);
+  for (Value& weight : weights) weight.kept = kernels::device_pointer(weight.tensor.data_ptr());
+  gate = 1;
+  EXPECT(moves().fetched > 0);
+  for (const Value& weight : weights) weight.check();
+}
+
+// On stock, nothing writes a freed block before the next kernel on its stream.
+void a_fetch_spares_what_another_stream_still_reads() {
+  start(32 * MiB);
+  const CUstream side = make_pooled_stream();
+  auto weights = values(12, 4 * MiB);
+  current_stream = side;
+  Value copy(4 * MiB, 0);
+  current_stream = nullptr;
+  std::optional<Value> batch(std::in_place, 4 * MiB, 99);
+  cuCtxSynchronize();
+  current_stream = side;
+  copy.tensor.add_(batch->tensor);
+  copy.byte = batch->byte;
+  current_stream = nullptr;
+  batch.reset();
+  for (const Value& weight : weights) weight.tensor.const_data_ptr();
+  cuStreamSynchronize(nullptr);
+  cuCtxSynchronize();
+  copy.check();
+}
+
+void the_reasons_to_stay_are_counted() {
+  start(32 * MiB);
+  const auto weights = values(12, 4 * MiB);
+  keep_in_custom_operator(weights[0].tensor);
+  weights[1].tensor.data_ptr();
+  weights[2].tensor.data_ptr();
+  std::map<std::string, uint64_t> pins;
+  const auto visit = [](void* all, const char* reason, uint64_t bytes) {
+    (*static_cast<decltype(pins)*>(all))[reason] = bytes;
+  };
+  mh_pager_walk_pins(heaps[0], visit, &pins);
+  EXPECT(pins.size() == 2 && pins["used by custom::keep_address"] == 4 * MiB);
+}
+
 void switched_off() {
   start(32 * MiB);
   auto weights = values(12, 4 * MiB);
@@ -258,7 +368,7 @@ void switched_off() {
   for (const Value& weight : weights) weight.check();
 }
 
-void rests_and_wakes() {
+void observing_stops_and_starts() {
   start(128 * MiB);
   Value small(512, 0);
   for (int turn = 0; turn < 5000; ++turn) small.fill(1);
@@ -273,9 +383,9 @@ void an_address_comes_from_the_gpu() {
   start(32 * MiB);
   const auto weights = values(12, 4 * MiB);
   const at::Tensor& first = weights.front().tensor;
-  EXPECT(is_away(first));
-  metalheap_cuda_give_address(first.unsafeGetTensorImpl(), nullptr, false);
-  EXPECT(!is_away(first));
+  EXPECT(is_offloaded(first));
+  first.const_data_ptr();
+  EXPECT(!is_offloaded(first));
 }
 
 void a_child_leaves_it_alone() {

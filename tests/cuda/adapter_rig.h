@@ -8,6 +8,8 @@
 
 namespace {
 
+using metalheap::paging::metalheap_set_foresight;
+
 constexpr size_t MiB = 1 << 20;
 constexpr c10::MempoolId_t kPool{7, 0};
 mh_allocator* heaps[2];
@@ -28,6 +30,8 @@ CUstream make_stream() {
   cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
   return stream;
 }
+
+CUstream make_pooled_stream() { return *pooled_streams.insert(make_stream()).first; }
 
 void limit_to(size_t bytes) {
   mh_settings settings{};

@@ -7,7 +7,7 @@ import pytest
 
 from metalheap import InstallError
 from metalheap._native import NativeAllocator
-from metalheap._torch.cuda import header_flags
+from metalheap._torch.cuda_adapter import header_flags
 from support import WERROR, build_once
 
 STANDIN = Path(__file__).parent / "standin"

@@ -65,13 +65,12 @@ int main(void) {
   show("mh_last_error", *mh_last_error() ? MH_OK : MH_CORRUPT);
   SHOW(mh_allocate_at, heap, pooled, 8 * MIB, 0, 1);
   SHOW(mh_record_stream, heap, live, 4);
+  SHOW(mh_declare_stream, heap, 4);
   SHOW(mh_allow_peer, heap, 1);
   SHOW(mh_get_block, heap, live, &block);
   SHOW(mh_resize, heap, live, MIB, &(int32_t){0});
-  SHOW(mh_configure, heap, &settings);
   SHOW(mh_change_settings, heap, &settings, MH_SETTING_MEMORY_LIMIT);
   SHOW(mh_get_settings, heap, &settings);
-  SHOW(mh_start_recording, heap);
   SHOW(mh_set_owner_callbacks, heap, anyone, NULL, NULL);
   SHOW(mh_set_owner, heap, live, 2);
   SHOW(mh_get_owner, heap, live, &(mh_owner){0});
@@ -82,9 +81,8 @@ int main(void) {
   SHOW(mh_free, heap, live);
   SHOW(mh_free_later, heap, late);
   SHOW(mh_complete, heap, late);
-  SHOW(mh_stop_recording, heap);
   SHOW(mh_start_recording_with, heap, NULL);
-  mh_stop_recording(heap);
+  SHOW(mh_stop_recording, heap);
   SHOW(mh_read_events, heap, &event, 1, &count);
   SHOW(mh_flush, heap);
   SHOW(mh_set_flush_callback, heap, give_up, NULL);

@@ -27,7 +27,7 @@ def test_contract(standin):
 def test_a_driver_that_cannot_fence_all_streams(standin, tmp_path):
     library = Path(standin["LD_LIBRARY_PATH"], "libcuda.so.1").read_bytes()
     (tmp_path / "libcuda.so.1").write_bytes(library.replace(b"cuCtxRecordEvent", b"x" * 16))
-    others = "not (any_stream or outlives or failed_call)"
+    others = "not failed_call"
     older = {"LD_LIBRARY_PATH": str(tmp_path)}
     run_pytest("tests/cuda/test_device.py", "-k", others, env=older, at_least=22)
 

@@ -11,7 +11,8 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts
 
 MAPPED = """
     import os, sys, tempfile, torch, metalheap
-    from metalheap._torch.cpu import moves
+    from metalheap._install import allocator_for
+    from metalheap._torch.foresight import moves_of
     from support import MIB, eventually
 
     def anonymous():
@@ -46,7 +47,7 @@ def test_written_weights_page_and_stay_private():
     before = anonymous()
     weights = halve(load())
     assert anonymous() - before < 48
-    assert moves(0).adopted >= 88 * MIB
+    assert moves_of(allocator_for()).adopted >= 88 * MIB
     assert are_all(weights, 0.5) and are_all(load(), 1)
 
     if (child := os.fork()) == 0:
@@ -66,7 +67,7 @@ def test_written_weights_page_and_stay_private():
 def test_a_child_sees_the_weights_of_its_fork_or_a_warning_says_that_it_may_not(count, warnings):
     program = """
     weights = halve(load()[: int(sys.argv[1])])
-    assert moves(0).adopted >= 24 * MIB
+    assert moves_of(allocator_for()).adopted >= 24 * MIB
     for value in (0.5, 0.25):
         reading, writing = os.pipe()
         if (child := os.fork()) == 0:
@@ -86,9 +87,9 @@ def test_nothing_is_adopted_without_foresight_paging_or_need():
     program = """
     def adopts(**settings):
         metalheap.install("cpu", **settings)
-        before = moves(0).adopted
+        before = moves_of(allocator_for()).adopted
         assert are_all(halve(load()), 0.5)
-        return moves(0).adopted > before
+        return moves_of(allocator_for()).adopted > before
 
     assert not adopts()
     assert not adopts(idle_seconds=5)

@@ -38,7 +38,7 @@ class Adapter final : public c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     if (!is_installed.load(std::memory_order_acquire)) return stock->allocate(size);
     void* address = nullptr;
-    const mh_status status = metalheap::foresight::HostListener::is_output(size)
+    const mh_status status = metalheap::cpu::Listener::is_output(size)
                                  ? mh_pager_allocate_output(heap, size, &address)
                                  : mh_allocate(heap, size, 0, 0, &address);
     if (status != MH_OK) refuse(size);
@@ -71,9 +71,5 @@ METALHEAP_EXPORT bool metalheap_cpu_attach(mh_allocator* allocator) {
 METALHEAP_EXPORT void metalheap_cpu_detach() { is_installed = false; }
 
 METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
-  metalheap::foresight::HostListener::enable(heap, is_wanted);
-}
-
-METALHEAP_EXPORT void metalheap_get_moves(int, mh_pager_stats* moves) {
-  mh_pager_get_stats(metalheap::foresight::HostListener::pager, moves);
+  metalheap::cpu::Listener::enable(heap, is_wanted);
 }

@@ -6,28 +6,25 @@
 
 #include "../paging/foreign_storages.h"
 
-namespace metalheap::foresight {
+namespace metalheap::cpu {
 
-class HostListener {
+using namespace operators;
+
+class Listener {
  public:
   static constexpr bool kNeedsTensors = true;
 
-  // Null if the device has none. It is made once, and never destroyed.
-  static inline mh_pager* pager = nullptr;
-
   static void enable(mh_allocator* heap, bool is_wanted) {
-    if (!pager && is_wanted) {
-      strangers_ = new Strangers;
-      const mh_pager_client client{nullptr, &watch, nullptr, nullptr, nullptr};
-      pager = mh_pager_create(heap, &client);
-    }
-    mh_pager_enable(pager, is_wanted);
+    if (!foreign_) foreign_ = new paging::ForeignStorages;
+    heap_ = heap;
+    const mh_pager_client client{nullptr, &observe, nullptr, nullptr, nullptr};
+    mh_pager_connect(heap, is_wanted ? &client : nullptr);
   }
 
   static bool is_output(size_t size) {
     if (size <= kLargestUnwatched) return false;
-    const auto running = observer::Observer<HostListener>::running();
-    return running && habits_of(*running).fills;
+    const auto running = observer::Observer<Listener>::running();
+    return running && traits_of(*running).fills;
   }
 
   static void begin(const observer::Operator& op) {
@@ -35,15 +32,14 @@ class HostListener {
     for (size_t argument = 0; argument < inputs.size(); ++argument) {
       for_each_watched(inputs[argument], [&](const at::TensorBase& tensor, const auto& storage) {
         Call& call = call_of(op);
-        const uint32_t flags = call.habits.declares_write(argument) ? MH_USE_WRITTEN : 0;
-        call.add(storage, reach(tensor, call.habits, argument, inputs), flags);
+        call.add(storage, reach(tensor, call.traits, argument, inputs), write_flags(call.traits, argument));
       });
     }
     if (!running_) return;
     running_->inputs = running_->uses.size();
-    if (running_->habits.only_views) return;
-    strangers_->sweep(pager);
-    mh_pager_begin(pager, running_->uses.data(), running_->uses.size());
+    if (running_->traits.kind == Kind::kView) return;
+    foreign_->sweep(heap_);
+    mh_pager_begin(heap_, 0, running_->uses.data(), running_->uses.size());
     running_->pass_on_origins();
   }
 
@@ -56,26 +52,26 @@ class HostListener {
       });
     }
     const std::unique_ptr<Call> call(std::exchange(running_, nullptr));
-    if (!call || (call->habits.only_views && call->uses.size() == call->inputs)) {
-      return mh_pager_end(pager, 0, nullptr, 0);
+    if (!call || (call->traits.kind == Kind::kView && call->uses.size() == call->inputs)) {
+      return mh_pager_end(heap_, 0, 0, nullptr, 0);
     }
     for (size_t index = 0; index < call->inputs; ++index) {
       if (call->storages[index].expired()) call->uses[index] = {};
     }
-    mh_pager_end(pager, call->habits.name, call->uses.data(), call->uses.size());
+    mh_pager_end(heap_, 0, call->traits.name, call->uses.data(), call->uses.size());
     call->pass_on_origins();
   }
 
  private:
   struct Call {
-    const Habits& habits;
+    const Traits& traits;
     size_t inputs = 0;
     std::vector<mh_use> uses = {};
     std::vector<WeakStorage> storages = {};
 
     void add(const c10::Storage& storage, uint64_t reached, uint32_t flags) {
       void* address = address_of(*storage.unsafeGetStorageImpl());
-      uses.push_back({address, storage.nbytes(), reached, flags, 0});
+      uses.push_back({address, storage.nbytes(), reached, flags, 0, nullptr});
       storages.push_back(storage.getWeakStorageImpl());
     }
 
@@ -86,16 +82,16 @@ class HostListener {
 
     void pass_on_origins() const {
       for (size_t index = 0; index < uses.size(); ++index)
-        strangers_->note(storages[index], uses[index]);
+        foreign_->note(storages[index], uses[index]);
     }
   };
 
-  static void watch(void*, int32_t is_wanted) {
-    observer::Observer<HostListener>::listen(is_wanted);
+  static void observe(void*, int32_t is_wanted) {
+    observer::Observer<Listener>::listen(is_wanted);
   }
 
   static Call& call_of(const observer::Operator& op) {
-    if (!running_) running_ = new Call{habits_of(op)};
+    if (!running_) running_ = new Call{traits_of(op)};
     return *running_;
   }
 
@@ -103,15 +99,16 @@ class HostListener {
   static void for_each_watched(const c10::IValue& value, const Visit& visit) {
     for_each_tensor(value, [&](const at::TensorBase& tensor) {
       const c10::Storage* storage = watched_storage(tensor, c10::kCPU);
-      if (storage && is_plain(tensor) && !strangers_->is_declined(*storage))
+      if (storage && is_plain(tensor) && !foreign_->is_declined(*storage))
         visit(tensor, *storage);
     });
   }
 
-  static inline Strangers* strangers_ = nullptr;
+  static inline mh_allocator* heap_ = nullptr;
+  static inline paging::ForeignStorages* foreign_ = nullptr;
   // Null while the operator has no tensor worth watching. A pointer, since operators may run after
   // the thread's own objects have been destroyed.
   static inline thread_local Call* running_ = nullptr;
 };
 
-}  // namespace metalheap::foresight
+}  // namespace metalheap::cpu

@@ -1,9 +1,12 @@
 // The CUDA adapter's entry points, which python/metalheap/_torch/cuda.py calls under its lock.
+#include "../paging/exports.h"
 #include "allocator.h"
 #include "searches.h"
 
 namespace metalheap::cuda {
 namespace {
+
+bool follows_tensors = false;
 
 bool has_allocated(caching::CUDAAllocator* stock, size_t devices) {
   if (!stock->initialized()) return false;
@@ -27,6 +30,7 @@ void swap_in(std::span<mh_allocator* const> heaps) {
   made->adopt_memory_fraction();
   for (mh_allocator* heap : heaps) check(mh_set_paging_callback(heap, refuses_paging, heap));
   adapter = made.release();
+  follows_tensors = Backend::start(adapter->gpus);
   caching::allocator.store(adapter);
   c10::SetAllocator(c10::kCUDA, adapter);
 }
@@ -63,48 +67,27 @@ const char* failure_of(decltype(attach) action, std::span<mh_allocator* const> h
 }  // namespace metalheap::cuda
 
 // Takes a heap for each GPU, the same on every call. Returns null, or why nothing was changed.
-extern "C" C10_EXPORT const char* metalheap_cuda_attach(mh_allocator* const* heaps,
+METALHEAP_EXPORT const char* metalheap_cuda_attach(mh_allocator* const* heaps,
                                                         size_t count) noexcept {
   return metalheap::cuda::failure_of(metalheap::cuda::attach, {heaps, count});
 }
 
 // The same, but only to open shared tensors: new ones still come from the stock allocator.
-extern "C" C10_EXPORT const char* metalheap_cuda_stand_by(mh_allocator* const* heaps,
+METALHEAP_EXPORT const char* metalheap_cuda_stand_by(mh_allocator* const* heaps,
                                                           size_t count) noexcept {
   return metalheap::cuda::failure_of(metalheap::cuda::swap_in, {heaps, count});
 }
 
 // Null stops the asking.
-extern "C" C10_EXPORT void metalheap_cuda_ask_about_finders(bool (*ask)()) noexcept {
+METALHEAP_EXPORT void metalheap_cuda_ask_about_finders(bool (*ask)()) noexcept {
   metalheap::cuda::is_finder_running = ask;
 }
 
-extern "C" C10_EXPORT void metalheap_cuda_detach() noexcept {
+METALHEAP_EXPORT void metalheap_cuda_detach() noexcept {
   if (metalheap::cuda::adapter) metalheap::cuda::adapter->is_detached = true;
 }
 
-extern "C" C10_EXPORT void metalheap_set_foresight(bool is_wanted) noexcept {
-  using metalheap::cuda::Listener;
-  if (!Listener::movables && is_wanted) {
-    Listener::movables =
-        new metalheap::cuda::Movables(metalheap::cuda::adapter->gpus, &Listener::listen);
-  }
-  if (Listener::movables) Listener::movables->enable(is_wanted);
-}
-
-extern "C" C10_EXPORT void metalheap_get_moves(int device, mh_pager_stats* moves) noexcept {
-  auto* movables = metalheap::cuda::Listener::movables;
-  mh_pager_get_stats(movables ? movables->pager(device) : nullptr, moves);
-}
-
-// The listener of cpp/python/address_hooks.cpp.
-extern "C" C10_EXPORT bool metalheap_cuda_give_address(c10::TensorImpl* tensor,
-                                                       c10::StorageImpl* storage,
-                                                       bool only_compares) {
-  using metalheap::cuda::Listener;
-  if (tensor) storage = tensor->unsafe_storage().unsafeGetStorageImpl();
-  if (!storage || !Listener::movables) return false;
-  if (only_compares) return Listener::movables->contains(*storage);
-  Listener::note_escape(*storage);
-  return false;
+// Call it once attached. False if torch's tensors cannot be followed, and then none may move.
+METALHEAP_EXPORT bool metalheap_follows_tensors() noexcept {
+  return metalheap::cuda::follows_tensors;
 }

@@ -6,9 +6,9 @@
 
 #include <torch/headeronly/version.h>
 
+#include "backend.h"
 #include "gpus.h"
-#include "listener.h"
-#include "sharing.h"
+#include "receiver.h"
 
 namespace metalheap::cuda {
 
@@ -34,18 +34,20 @@ class Adapter final : public caching::CUDAAllocator {
   [[gnu::flatten]] c10::DataPtr allocate(size_t size) override {
     if (is_detached) return stock->allocate(size);
     const DeviceIndex device = c10::cuda::current_device();
-    const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
+    const cudaStream_t stream = current_stream(device);
     const auto pool = gpus.pools(device).serving(stream);
     if (!pool) return making_room(device, [&] { return stock->allocate(size); });
     void* address = gpus.allocate(size, device, stream, *pool);
-    Listener::note_allocation(address, size, stream);
+    if (*pool == 0) {
+      paging::Listener::note_allocation(address, size, reinterpret_cast<mh_stream>(stream));
+    }
     return own(address, device);
   }
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 13
   c10::DataPtr allocateWithAddress(size_t size, void* address) override {
     const DeviceIndex device = c10::cuda::current_device();
-    const cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
+    const cudaStream_t stream = current_stream(device);
     const auto pool = gpus.pools(device).serving(stream);
     if (is_detached || !pool) return stock->allocateWithAddress(size, address);
     if (size == 0) return own(nullptr, device);
@@ -55,19 +57,20 @@ class Adapter final : public caching::CUDAAllocator {
 #endif
 
   void* raw_alloc(size_t size) override {
-    return raw_alloc_with_stream(size, c10::cuda::getCurrentCUDAStream());
+    return raw_alloc_with_stream(size, current_stream(c10::cuda::current_device()));
   }
 
   void* raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
     if (is_detached) return stock->raw_alloc_with_stream(size, stream);
     const DeviceIndex device = c10::cuda::current_device();
     const auto pool = gpus.pools(device).serving(stream);
+    if (stream != current_stream(device)) gpus.streams(device).note(stream);
     if (pool) return gpus.allocate(size, device, stream, *pool);
     return making_room(device, [&] { return stock->raw_alloc_with_stream(size, stream); });
   }
 
   void raw_delete(void* address) override {
-    Listener::note_free(address);
+    paging::Listener::note_free(address);
     if (address && !gpus.free(address)) stock->raw_delete(address);
   }
 
@@ -334,6 +337,24 @@ class Adapter final : public caching::CUDAAllocator {
   }
 #endif
 
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 16
+  bool supportsUserMetadata() override { return !is_detached || stock->supportsUserMetadata(); }
+
+  void annotateMemory(const void* address, const std::string& text) override {
+    const auto block = gpus.find(const_cast<void*>(address));
+    block ? history().annotate(*block, text) : stock->annotateMemory(address, text);
+  }
+
+  std::optional<c10::AllocationStreamInfo> allocation_stream_info(
+      const void* address) const override {
+    Gpus& gpus = const_cast<Adapter*>(this)->gpus;
+    const auto block = gpus.find(const_cast<void*>(address));
+    if (!block) return stock->allocation_stream_info(address);
+    return {{gpus.streams(block->device).find(block->stream).unwrap(),
+             gpus.pools(block->device).capture_of(block->address), block->pool != 0}};
+  }
+#endif
+
   // ---- What only the stock allocator does ----
 
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
@@ -350,6 +371,12 @@ class Adapter final : public caching::CUDAAllocator {
  private:
   static c10::DataPtr own(void* address, DeviceIndex device) {
     return {address, address, free_block, {c10::kCUDA, device}};
+  }
+
+  cudaStream_t current_stream(DeviceIndex device) {
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
+    gpus.streams(device).note(stream);
+    return stream;
   }
 
   History& history() { return gpus.observers.history; }

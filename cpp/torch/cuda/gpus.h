@@ -7,7 +7,9 @@
 
 #include "observers.h"
 #include "pools.h"
+#include "sender.h"
 #include "statistics.h"
+#include "streams.h"
 
 namespace metalheap::cuda {
 
@@ -27,6 +29,7 @@ class Gpus {
   c10::DeviceIndex count() const { return static_cast<c10::DeviceIndex>(gpus_.size()); }
   mh_allocator* heap(c10::DeviceIndex device) { return at(device).heap; }
   Pools& pools(c10::DeviceIndex device) { return at(device).pools; }
+  Streams& streams(c10::DeviceIndex device) { return at(device).streams; }
   Statistics& statistics(c10::DeviceIndex device) { return at(device).statistics; }
 
   void* allocate(size_t size, c10::DeviceIndex device, cudaStream_t stream, mh_pool pool) {
@@ -37,6 +40,7 @@ class Gpus {
     if (status == MH_OUT_OF_MEMORY || status == MH_BUFFER_TOO_LARGE) run_out(made);
     check(status);
     hints_.note(made.address, device);
+    if (pool != 0) gpu.pools.note_capture_of(made.address, stream);
     gpu.statistics.count_allocation(made);
     observers.allocated(made, gpu.heap);
     return made.address;
@@ -85,6 +89,8 @@ class Gpus {
     Gpu& gpu = gpus_[freed->device];
     gpu.statistics.count_free(*freed);
     observers.will_free(*freed);
+    PageSender::revoke(address);
+    if (freed->pool != 0) gpu.pools.forget_capture_of(address);
     mh_free(gpu.heap, address);
     if (freed->has_other_streams) gpu.statistics.expect_awaited();
     observers.freed(*freed, gpu.heap);
@@ -152,9 +158,10 @@ class Gpus {
  private:
   struct Gpu {
     Gpu(mh_allocator* heap, c10::DeviceIndex device, caching::CUDAAllocator* stock)
-        : heap(heap), pools(heap, device, stock), statistics(heap) {}
+        : heap(heap), pools(heap, device, stock), streams(heap, device), statistics(heap) {}
     mh_allocator* heap;
     Pools pools;
+    Streams streams;
     Statistics statistics;
     std::atomic<double> fraction = 1.0;
   };

@@ -1,6 +1,8 @@
 // What torch.cuda.memory._record_memory_history keeps, for our blocks and pages.
 #pragma once
 
+#include <torch/headeronly/version.h>
+
 #include <algorithm>
 #include <chrono>
 #include <deque>
@@ -71,6 +73,14 @@ class History {
     std::lock_guard lock(mutex_);
     add(Action::OOM, wanted, context);
   }
+
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 16
+  void annotate(const Block& block, const std::string& text) {
+    const Context context = gather(caching::RecordContext::ALLOC);
+    std::lock_guard lock(mutex_);
+    add(Action::ANNOTATE, block, context, text);
+  }
+#endif
 
   // After pages have gone back. An idle release shows only with the next entry.
   void purged(mh_allocator* heap, c10::DeviceIndex device) {
@@ -188,14 +198,15 @@ class History {
     return found == contexts_.end() ? nullptr : found->second;
   }
 
-  void add(Action action, const Block& block, const Context& context) {
+  void add(Action action, const Block& block, const Context& context,
+           const std::string& metadata = user_metadata) {
     if (!is_on_ || std::ranges::count(skipped_, action)) return;
     Log& log = logs_[block.device];
     auto& entry = log.entries.emplace_back(
         action, block.device, reinterpret_cast<size_t>(block.address), block.requested,
         reinterpret_cast<cudaStream_t>(block.stream), to_id(block.pool), 0,
         when_ < caching::RecordContext::ALLOC ? nullptr : context,
-        compile_contexts.empty() ? "N/A" : compile_contexts.back(), user_metadata);
+        compile_contexts.empty() ? "N/A" : compile_contexts.back(), metadata);
     const auto now = std::chrono::system_clock::now().time_since_epoch();
     entry.time_.t_ = now / std::chrono::microseconds(1);
     trim(log);

@@ -83,6 +83,27 @@ class Pools {
     mh_release_pool(heap_, to_pool(id));
   }
 
+  // From 2.16, torch asks which capture a pool's block was made in.
+  [[gnu::noinline]] void note_capture_of(void* address, cudaStream_t stream) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    c10::CaptureId_t id = 0;
+    cudaStreamGetCaptureInfo(stream, &status, &id);
+    std::lock_guard lock(mutex_);
+    if (status == cudaStreamCaptureStatusActive) captures_[address] = id;
+  }
+
+  [[gnu::noinline]] void forget_capture_of(void* address) {
+    std::lock_guard lock(mutex_);
+    captures_.erase(address);
+  }
+
+  // 0 for none.
+  c10::CaptureId_t capture_of(void* address) {
+    std::lock_guard lock(mutex_);
+    const auto found = captures_.find(address);
+    return found == captures_.end() ? 0 : found->second;
+  }
+
   int use_count(c10::MempoolId_t id) {
     std::lock_guard lock(mutex_);
     const auto found = users_.find(id);
@@ -130,6 +151,7 @@ class Pools {
   std::vector<Route> routes_;
   std::atomic<bool> has_routes_ = false;
   std::map<c10::MempoolId_t, Users> users_;
+  std::map<void*, c10::CaptureId_t> captures_;
 };
 
 }  // namespace metalheap::cuda

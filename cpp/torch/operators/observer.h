@@ -50,6 +50,9 @@ class Operator {
     return last<c10::IValue>(call_.outputs(), call_.num_outputs());
   }
 
+  // An address in the frame of the dispatcher's call.
+  const void* place_on_stack() const { return &call_; }
+
   // It lasts for ever, so its address can stand for the operator. torch gives only copies.
   const c10::FunctionSchema& schema() const {
     static auto& mutex = *new ForkSafeMutex;

@@ -5,11 +5,11 @@
 #include <unordered_map>
 
 #include "metalheap_pager.h"
-#include "../operators/operands.h"
+#include "../operators/tensors.h"
 
-namespace metalheap::foresight {
+namespace metalheap::paging {
 
-class Strangers {
+class ForeignStorages {
  public:
   // Asking the pager again would cost system calls.
   bool is_declined(const c10::Storage& storage) {
@@ -19,7 +19,7 @@ class Strangers {
   }
 
   // Takes the pager's answer.
-  void note(const WeakStorage& storage, const mh_use& use) {
+  void note(const operators::WeakStorage& storage, const mh_use& use) {
     if (use.origin == 0) return;
     const std::lock_guard lock(mutex_);
     known_.try_emplace(storage._unsafe_get_target(), storage, use.address,
@@ -27,31 +27,31 @@ class Strangers {
   }
 
   // Looks at all of them now and then, at a constant cost for each call.
-  void sweep(mh_pager* pager) {
+  void sweep(mh_allocator* heap) {
     const std::lock_guard lock(mutex_);
     if ((credit_ += 64) < known_.size()) return;
     credit_ = 0;
-    std::erase_if(known_, [pager](const auto& entry) {
-      const Stranger& stranger = entry.second;
-      if (!stranger.storage.expired()) return false;
-      if (stranger.is_mapped) mh_pager_forget_mapping(pager, stranger.address);
+    std::erase_if(known_, [heap](const auto& entry) {
+      const Entry& known = entry.second;
+      if (!known.storage.expired()) return false;
+      if (known.is_mapped) mh_pager_forget_mapping(heap, known.address);
       return true;
     });
   }
 
  private:
-  struct Stranger {
-    Stranger(WeakStorage storage, void* address, bool is_mapped)
+  struct Entry {
+    Entry(operators::WeakStorage storage, void* address, bool is_mapped)
         : storage(std::move(storage)), address(address), is_mapped(is_mapped) {}
 
-    WeakStorage storage;  // This also keeps its key from being used again.
+    operators::WeakStorage storage;  // This also keeps its key from being used again.
     void* address;
     bool is_mapped;
   };
 
   ForkSafeMutex mutex_;
-  std::unordered_map<const c10::StorageImpl*, Stranger> known_;
+  std::unordered_map<const c10::StorageImpl*, Entry> known_;
   size_t credit_ = 0;
 };
 
-}  // namespace metalheap::foresight
+}  // namespace metalheap::paging

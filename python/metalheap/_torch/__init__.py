@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from metalheap._native import NativeAllocator
     from metalheap._settings import Settings
-    from metalheap._torch.foresight import Moves
 
 Device: TypeAlias = "str | torch.device"
 
@@ -31,9 +30,6 @@ class Backend(Protocol):
 
     def set_foresight(self, is_wanted: bool) -> None:
         """Say whether live blocks may move. It has been attached."""
-
-    def moves(self, index: int) -> Moves:
-        """Return what foresight has moved on that device."""
 
     def build(self) -> Path:
         """Compile the adapter, if it is not cached."""

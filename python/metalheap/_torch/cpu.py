@@ -31,10 +31,6 @@ def set_foresight(is_wanted: bool) -> None:
     _load()[0].metalheap_set_foresight(ctypes.c_bool(is_wanted))
 
 
-def moves(index: int) -> foresight.Moves:
-    return foresight.Moves.read(_load()[0], index)
-
-
 @functools.cache
 def _load() -> tuple[ctypes.CDLL, NativeAllocator]:
     adapter = load_adapter(build())

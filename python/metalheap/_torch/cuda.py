@@ -1,147 +1,39 @@
 """torch on NVIDIA GPUs, each served by its own CUDA device."""
 
-import atexit
 import ctypes
 import functools
-import os
-import shutil
-import sys
-import threading
-from collections.abc import Callable
 from pathlib import Path
 
-from metalheap._errors import InstallError
+from metalheap._errors import warn_of_missing_patch
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
-from metalheap._torch import foresight
-from metalheap._torch.compiler import build_adapter, load_adapter
-from metalheap._torch.cuda_sharing import mark_handles
-from metalheap._torch.finders import is_finder_running
-
-# A shared tensor may arrive on any thread.
-_lock = threading.RLock()
-_ask_about_finders = ctypes.CFUNCTYPE(ctypes.c_bool)(is_finder_running)
+from metalheap._torch import cuda_adapter
+from metalheap._torch.patches.addresses import follow_addresses
+from metalheap._torch.patches.sharing import mark_handles
 
 
 def build() -> Path:
-    flags = [*foresight.FLAGS, *header_flags(_cuda_version())]
-    return build_adapter("cuda", flags, [*foresight.LIBRARIES, "c10_cuda"])
+    return cuda_adapter.build()
 
 
 def attach(settings: Settings) -> list[NativeAllocator]:
-    with _lock:
-        allocators = _allocators()
-        adapter = _adapter()
-        for allocator in allocators:
-            settings.apply_to(allocator)
-        _swap_in(adapter.metalheap_cuda_attach, allocators, "install on cuda")
-        mark_handles()
-        return allocators
-
-
-def stand_by() -> None:
-    """Swap in only to open shared tensors, and leave new ones to torch's own allocator."""
-    with _lock:
-        allocators = _allocators()
-        _swap_in(_adapter().metalheap_cuda_stand_by, allocators, "receive a CUDA tensor")
+    allocators = cuda_adapter.attach(settings)
+    mark_handles()
+    return allocators
 
 
 def detach() -> None:
-    _adapter().metalheap_cuda_detach()
+    cuda_adapter.load().metalheap_cuda_detach()
 
 
 def set_foresight(is_wanted: bool) -> None:
-    with _lock:
-        _adapter().metalheap_set_foresight(ctypes.c_bool(is_wanted and _follows_addresses()))
-
-
-def moves(index: int) -> foresight.Moves:
-    return foresight.Moves.read(_adapter(), index)
-
-
-def header_flags(major: str) -> list[str]:
-    """Find the CUDA runtime's headers, which torch's own wheels bring only a part of."""
-    in_wheels = [f"nvidia/cu{major}", "nvidia/cuda_runtime", "nvidia/cuda_nvcc"]
-    nvcc = shutil.which("nvcc")
-    toolkits = [os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1]]
-    roots = [Path(entry, name) for name in in_wheels for entry in sys.path]
-    roots += [Path(toolkit) for toolkit in [*toolkits, sys.prefix, "/usr/local/cuda"] if toolkit]
-    roots += [Path(entry, "triton/backends/nvidia") for entry in sys.path]
-    flags = ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
-    for header in ("cuda_runtime_api.h", "crt/host_defines.h"):
-        folders = [root / "include" for root in roots if (root / "include" / header).is_file()]
-        if not folders:
-            wheels = "nvidia-cuda-runtime nvidia-cuda-crt"
-            if major == "12":
-                wheels = "nvidia-cuda-runtime-cu12 nvidia-cuda-nvcc-cu12"
-            raise InstallError(
-                f"the CUDA adapter needs the header {header}: "
-                f"run `pip install {wheels}`, or set CUDA_HOME to a CUDA toolkit"
-            )
-        flags += ["-isystem", str(folders[0])]
-    return flags
-
-
-def _swap_in(
-    entry: Callable[..., bytes | None], allocators: list[NativeAllocator], purpose: str
-) -> None:
-    handles = (ctypes.c_void_p * len(allocators))(*(allocator.handle for allocator in allocators))
-    if failure := entry(handles, ctypes.c_size_t(len(allocators))):
-        raise InstallError(f"cannot {purpose}: {failure.decode(errors='replace')}")
-    for allocator in allocators:
-        allocator.keep_for_ever()
-
-
-def _cuda_version() -> str:
-    import torch
-
-    if torch.version.cuda is None:
-        raise InstallError(
-            f"torch {torch.__version__} was built without CUDA: install a CUDA build of torch, "
-            'or use metalheap.install("cpu")'
-        )
-    return torch.version.cuda.partition(".")[0]
-
-
-@functools.cache
-def _allocators() -> list[NativeAllocator]:
-    import torch
-
-    try:
-        first = NativeAllocator("cuda")
-        _cuda_version()
-        return [
-            first,
-            *(
-                NativeAllocator("cuda", index)
-                for index in range(1, torch._C._cuda_getDeviceCount())
-            ),
-        ]
-    except InstallError:
-        raise
-    except RuntimeError as error:
-        raise InstallError(f"cannot install on cuda: {error}") from None
-
-
-@functools.cache
-def _adapter() -> ctypes.CDLL:
-    adapter = load_adapter(build())
-    adapter.metalheap_cuda_attach.restype = ctypes.c_char_p
-    adapter.metalheap_cuda_stand_by.restype = ctypes.c_char_p
-    adapter.metalheap_cuda_ask_about_finders(_ask_about_finders)
-    atexit.register(adapter.metalheap_cuda_ask_about_finders, None)
-    return adapter
+    cuda_adapter.load().metalheap_set_foresight(ctypes.c_bool(is_wanted and _follows_addresses()))
 
 
 @functools.cache
 def _follows_addresses() -> bool:
-    listener = ctypes.cast(_adapter().metalheap_cuda_give_address, ctypes.c_void_p)
-    return foresight.hook_addresses(listener.value or 0)
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+    adapter = cuda_adapter.load()
+    if adapter.metalheap_follows_tensors() and follow_addresses(adapter):
+        return True
+    warn_of_missing_patch("tensors' addresses", "foresight is off on the GPU")
+    return False

@@ -1,13 +1,17 @@
-"""What the adapters share for paging with foresight. docs/foresight.md explains it."""
+"""What paging with foresight has done on a device. docs/foresight.md explains it."""
 
 import ctypes
 import dataclasses
-import warnings
+import functools
 
-from metalheap import _native
+from metalheap._native import NativeAllocator
+from metalheap._torch.compiler import LIBRARY
 
+# What an adapter that observes operators is built with.
 FLAGS = ("-DNDEBUG",)
 LIBRARIES = ("torch_cpu", "c10")
+
+_VisitPin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,41 +20,26 @@ class Moves:
 
     fetched: int = 0
     written: int = 0
-    reached_away: int = 0
+    reached_offloaded: int = 0
     adopted: int = 0
     waited_nanoseconds: int = 0
     period: int = 0
 
-    @classmethod
-    def read(cls, adapter: ctypes.CDLL, index: int) -> "Moves":
-        numbers = (ctypes.c_uint64 * len(dataclasses.fields(cls)))()
-        adapter.metalheap_get_moves(index, numbers)
-        return cls(*numbers)
+
+def moves_of(allocator: NativeAllocator) -> Moves:
+    numbers = (ctypes.c_uint64 * len(dataclasses.fields(Moves)))()
+    _core().mh_pager_get_stats(ctypes.c_void_p(allocator.handle), numbers)
+    return Moves(*numbers)
 
 
-def hook_addresses(listener: int) -> bool:
-    """Have the listener told before Python gets an address. Without that, nothing may move."""
-    import torch
+def pins_of(allocator: NativeAllocator) -> dict[str, int]:
+    """Return the bytes that could not move, by the reason, as of when they were the most."""
+    pins: dict[str, int] = {}
+    visit = _VisitPin(lambda _, reason, size: pins.update({reason.decode(): size}))
+    _core().mh_pager_walk_pins(ctypes.c_void_p(allocator.handle), visit, None)
+    return pins
 
-    owners = {
-        torch._C.TensorBase: ("data_ptr", "const_data_ptr"),
-        torch._C.StorageBase: ("data_ptr", "resize_", "_write_file", "_set_from_file"),
-        torch._C: ("_to_dlpack", "_to_dlpack_versioned"),
-    }
-    functions = [
-        vars(owner)[name]
-        for owner, names in owners.items()
-        for name in names
-        if name in vars(owner)
-    ]
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        tensor = torch.empty(0, device="cpu")
-        is_hooked = _native.hook_addresses(listener, tensor, tensor.untyped_storage(), functions)
-    if not is_hooked:
-        warnings.warn(
-            f"metalheap cannot follow the addresses of torch {torch.__version__}'s tensors, "
-            "so it will page without foresight",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-    return is_hooked
+
+@functools.cache
+def _core() -> ctypes.CDLL:
+    return ctypes.CDLL(str(LIBRARY))

@@ -3,13 +3,14 @@ import HostDevice
 
 /// One NVIDIA GPU, through the driver's virtual memory calls. A heap is a range of addresses, and
 /// its pages are the GPU's own or, when spilled, the host's.
-public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasing, PeerSharing,
+public final class CUDADevice: PageAliasing, StreamOrdering, Straddling, SlowlyReleasing, PeerSharing,
   Accounting, Copying
 {
   public let traits: DeviceTraits
   private let gpu: GPU
   private let host = SystemMemory()
   private let releases: Releases
+  private let streams: Streams
   private let link: Link
   private var table: AliasTable<DriverMapper>
   private var latestCapacity = 0
@@ -18,7 +19,8 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
   public init(ordinal: Int) throws(DeviceError) {
     gpu = try GPU(ordinal: ordinal)
     releases = Releases(on: gpu)
-    link = Link(of: gpu)
+    streams = Streams(of: gpu)
+    link = Link(of: gpu, streams: streams)
     table = AliasTable(DriverMapper(on: gpu, releases: releases))
     var traits = DeviceTraits(
       name: "cuda", size: gpu.size, maxBufferLength: max(gpu.size, host.size), alignment: 512,
@@ -58,8 +60,7 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
   }
 
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {
-    try gpu.requireHostPages()
-    return spilled + host.room
+    spilled + min(host.room, try gpu.roomForHostPages())
   }
 
   public func makeHeap(size: Int, backing: Backing) throws(DeviceError) -> DeviceHeap {
@@ -101,9 +102,7 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
     releases.finish()
     do {
       try gpu.withContext { () throws(DeviceError) in
-        var departure: Departure?
-        if let busyOn { departure = try Departure(on: gpu, stream: busyOn) }
-        try table.move(source, to: target, after: departure)
+        try table.move(source, to: target, after: busyOn == nil ? nil : try Departure(streams))
       }
       return source.length
     } catch {
@@ -127,20 +126,33 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
     // An alias needs it too, as it becomes the page's address again without a call.
     let addresses = table.mappedAddresses
     try gpu.withContext { () throws(DeviceError) in try table.mapper.admit(peer, to: addresses) }
+    streams.add(peer: try gpu.peerContext(ordinal))
   }
 
   public func makeFence(on stream: Stream) throws(DeviceError) -> Fence {
-    try gpu.makeEvent(on: stream)
+    stream == .every ? try streams.makeFence() : try gpu.makeEvent(on: stream)
   }
 
-  /// Programs written for torch's allocator count on a freed block staying with its stream, and
-  /// so use it on others without saying so. The stream may also have been destroyed by now.
   public func makeEpochFence(on stream: Stream) throws(DeviceError) -> Fence {
-    try gpu.makeEventOnAllStreams(orOn: stream)
+    try streams.makeFence()
   }
 
-  /// Pages are unmapped after an event on every stream, which must cover those of the copies.
-  public var canCopy: Bool { gpu.driver.recordContextEvent != nil && !gpu.sharesHostMemory }
+  public func hasPassed(_ fence: Fence) -> Bool { streams.hasPassed(fence) }
+  public func releaseFence(_ fence: Fence) { streams.release(fence) }
+
+  public func declare(_ stream: Stream) { streams.declare(stream) }
+  public func isDeclared(_ stream: Stream) -> Bool { streams.isDeclared(stream) }
+  public func isCapturing(_ stream: Stream) -> Bool { gpu.isCapturing(stream) }
+  public func beginSearch() { table.mapper.searches &+= 1 }
+  public func synchronize() { streams.synchronize() }
+
+  public func synchronize(withinNanoseconds patience: Int) -> Bool {
+    streams.synchronize(withinNanoseconds: patience)
+  }
+
+  /// An older driver could publish a block only by making the program wait.
+  public var canCopy: Bool { gpu.driver.orderContext != nil && !gpu.sharesHostMemory }
+  public var idleNanoseconds: Int { link.idleNanoseconds }
 
   public func startCopy(from source: Extent, to target: Extent, after stream: Stream)
     throws(DeviceError) -> (fence: Fence, stream: Stream)
@@ -148,11 +160,9 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
     try link.startCopy(from: source, to: target, after: stream)
   }
 
-  public func awaitCopy(_ fence: Fence, for stream: Stream) -> Int {
-    link.awaitCopy(fence, for: stream)
+  public func follow(_ fence: Fence, on stream: Stream) throws(DeviceError) {
+    try link.follow(fence, on: stream)
   }
 
-  public func hasPassed(_ fence: Fence) -> Bool { gpu.hasPassed(fence) }
-  public func releaseFence(_ fence: Fence) { gpu.destroyEvent(fence) }
-  public func synchronize() { gpu.synchronize() }
+  public func publish(_ fence: Fence, from stream: Stream) { streams.order(after: fence, from: stream) }
 }

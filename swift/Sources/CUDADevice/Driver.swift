@@ -48,7 +48,8 @@ struct Driver {
   let awaitEvent: @convention(c) (Handle) -> Status
   let timeBetween: @convention(c) (Out<Float>, Handle, Handle) -> Status
   let recordEvent: @convention(c) (Handle, Handle) -> Status
-  /// Since CUDA 12.5.
+  /// These two came with CUDA 12.5.
+  let orderContext: (@convention(c) (Handle, Handle) -> Status)?
   let recordContextEvent: (@convention(c) (Handle, Handle) -> Status)?
 
   /// The process that loaded it. A forked child may inherit the driver's own locks, taken.
@@ -105,6 +106,7 @@ struct Driver {
     destroyEvent = try find("cuEventDestroy_v2")
     queryEvent = try find("cuEventQuery")
     recordEvent = try find("cuEventRecord")
+    orderContext = try? find("cuCtxWaitEvent")
     recordContextEvent = try? find("cuCtxRecordEvent")
   }
 

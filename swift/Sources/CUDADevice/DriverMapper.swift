@@ -3,19 +3,22 @@ import HeapCore
 
 /// The work that was queued when some pages moved.
 final class Departure {
-  private let gpu: GPU
-  private let event: Fence
+  private let streams: Streams
+  private let fence: Fence
   private var isKnownOver = false
+  private var askedInSearch: Int?
 
-  init(on gpu: GPU, stream: Stream) throws(DeviceError) {
-    self.gpu = gpu
-    event = try gpu.makeEventOnAllStreams(orOn: stream)
+  init(_ streams: Streams) throws(DeviceError) {
+    self.streams = streams
+    fence = try streams.makeFence()
   }
 
-  deinit { gpu.destroyEvent(event) }
+  deinit { streams.release(fence) }
 
-  var isOver: Bool {
-    isKnownOver = isKnownOver || gpu.hasPassed(event)
+  /// One search for a place can ask about the same work thousands of times.
+  func isOver(inSearch search: Int) -> Bool {
+    guard !isKnownOver, askedInSearch != search else { return isKnownOver }
+    (isKnownOver, askedInSearch) = (streams.hasPassed(fence), search)
     return isKnownOver
   }
 }
@@ -26,6 +29,7 @@ struct DriverMapper: PageMapper {
   private let releases: Releases
   /// The GPUs that may use the pages.
   private var users: [cu_access]
+  var searches = 0
 
   init(on gpu: GPU, releases: Releases) {
     self.gpu = gpu
@@ -45,7 +49,7 @@ struct DriverMapper: PageMapper {
   func unmap(at address: Address) { releases.make(.unmap(address)) }
   func release(_ page: Handle) { releases.make(.release(page)) }
 
-  func isOver(_ departure: Departure) -> Bool { departure.isOver }
+  func isOver(_ departure: Departure) -> Bool { departure.isOver(inSearch: searches) }
 
   /// Lets another GPU use the pages at `addresses`, and all that are mapped later.
   mutating func admit(_ peer: Int32, to addresses: [Address]) throws(DeviceError) {

@@ -4,8 +4,7 @@ import HeapCore
 /// Following queued work. A fence is a CUDA event.
 extension GPU {
   func makeEvent(on stream: Stream) throws(DeviceError) -> Fence {
-    if stream == Self.everyStream { return try makeEventOnAllStreams(orOn: 0) }
-    return try withContext { () throws(DeviceError) in
+    try withContext { () throws(DeviceError) in
       // An event must come from the GPU that the stream belongs to.
       var (owner, popped) = (context, Handle(0))
       if Self.defaultStreams.contains(stream) {
@@ -15,15 +14,9 @@ extension GPU {
       }
       try driver.check(driver.pushContext(owner), "use the stream's GPU")
       defer { _ = driver.popContext(&popped) }
-      guard !isCapturing(stream) else { throw DeviceError("the stream is being captured") }
+      guard !isCapturingInContext(stream) else { throw DeviceError("the stream is being captured") }
       return try makeEvent { driver.recordEvent($0, Self.handle(of: stream)) }
     }
-  }
-
-  /// An event after the work of every stream. An older driver can only follow `stream`.
-  func makeEventOnAllStreams(orOn stream: Stream) throws(DeviceError) -> Fence {
-    guard let record = driver.recordContextEvent else { return try makeEvent(on: stream) }
-    return try withContext { () throws(DeviceError) in try makeEvent { record(context, $0) } }
   }
 
   /// Outside a capture, an error means that the context is lost, and its queue with it.
@@ -39,7 +32,7 @@ extension GPU {
 
   func fill(_ extent: Extent, with byte: UInt8, on stream: Stream) {
     _ = try? withContext {
-      isCapturing(stream)
+      isCapturingInContext(stream)
         ? 0 : driver.fill(extent.start, byte, extent.length, Self.handle(of: stream))
     }
   }
@@ -57,13 +50,16 @@ extension GPU {
     return event
   }
 
-  private func isCapturing(_ stream: Stream) -> Bool {
-    var status: Int32 = 0
-    return driver.captureStatus(Self.handle(of: stream), &status) != 0 || status != 0
+  /// The default stream also says so while one that synchronises with it is captured.
+  func isCapturing(_ stream: Stream) -> Bool {
+    (try? withContext { isCapturingInContext(stream) }) ?? false
   }
 
-  /// `MH_EVERY_STREAM`.
-  private static var everyStream: Stream { 0x7FFF }
+  private func isCapturingInContext(_ stream: Stream) -> Bool {
+    var status: Int32 = 0
+    let failure = Int(driver.captureStatus(Self.handle(of: stream), &status))
+    return status != 0 || (cu_first_capture_error...cu_last_capture_error).contains(failure)
+  }
 
   /// `MH_DEFAULT_STREAM_OF` each GPU.
   private static var defaultStreams: Range<Stream> { 0x8000..<0x8100 }

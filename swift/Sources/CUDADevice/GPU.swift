@@ -1,5 +1,6 @@
 import CCUDADriver
 import HeapCore
+import HostDevice
 
 /// One GPU: what it is like, and its primary context, which torch and the CUDA runtime share.
 final class GPU {
@@ -10,6 +11,7 @@ final class GPU {
   let sharesHostMemory: Bool
   private var residentPages: PageKinds
   private var hostPages: PageKinds?
+  private var nodes: MemoryNodes
   /// Taken at first use: a context costs hundreds of megabytes, and most programs use one GPU.
   private(set) var context: Handle = 0
   private var peerContexts: [Int32: Handle] = [:]
@@ -27,7 +29,9 @@ final class GPU {
     try driver.check(driver.totalMemory(&size, id), "read the GPU's size")
     residentPages = .resident(on: id, of: driver)
     pageSize = max(try driver.granularity(of: residentPages.plainest), DeviceTraits.cudaPageSize)
-    hostPages = .host(for: id, of: driver, pageSize: pageSize)
+    let node = max(0, driver.attribute(cu_attribute_host_numa_id, of: id))
+    hostPages = .host(for: id, near: node, of: driver, pageSize: pageSize)
+    nodes = MemoryNodes(nearest: Int(node))
     sharesHostMemory = driver.attribute(cu_attribute_integrated, of: id) != 0
     (self.driver, self.id, self.size) = (driver, id, size)
   }
@@ -44,8 +48,13 @@ final class GPU {
     return context
   }
 
-  /// Throws the reason if the GPU has nowhere to page to.
-  func requireHostPages() throws(DeviceError) {
+  /// What the host's NUMA nodes can give. Throws the reason if the GPU has nowhere to page to.
+  func roomForHostPages() throws(DeviceError) -> Int {
+    try requireHostPages()
+    return nodes.measureRoom()
+  }
+
+  private func requireHostPages() throws(DeviceError) {
     if sharesHostMemory {
       throw DeviceError("this GPU's memory is the host's own, so there is nowhere to page to")
     }
@@ -58,7 +67,7 @@ final class GPU {
   func makePage(_ backing: Backing) throws(DeviceError) -> Handle {
     if backing == .resident { return try residentPages.makePage(size: pageSize, with: driver) }
     try requireHostPages()
-    return try hostPages?.makePage(size: pageSize, with: driver) ?? 0
+    return try hostPages?.makePage(size: pageSize, on: nodes.take(pageSize), with: driver) ?? 0
   }
 
   /// Nil while nothing in this process has begun to use the GPU.

@@ -107,6 +107,15 @@ public func mh_record_stream(
 #if compiler(>=6.3)
   @c @implementation
 #else
+  @_cdecl("mh_declare_stream")
+#endif
+public func mh_declare_stream(_ allocator: OpaquePointer!, _ stream: mh_stream) -> mh_status {
+  call(allocator, whenOrphaned: .skip) { $0.declare(stream) }
+}
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
   @_cdecl("mh_allow_peer")
 #endif
 public func mh_allow_peer(_ allocator: OpaquePointer!, _ ordinal: Int32) -> mh_status {

@@ -2,19 +2,18 @@
 
 import CMetalheap
 import HeapCore
+import Paging
 import VirtualDevice
 
 #if compiler(>=6.3)
   @c @implementation
 #else
-  @_cdecl("mh_pager_create")
+  @_cdecl("mh_pager_connect")
 #endif
-public func mh_pager_create(_ allocator: OpaquePointer!, _ given: UnsafePointer<mh_pager_client>!)
-  -> OpaquePointer!
-{
-  let calls = given?.pointee ?? mh_pager_client()
-  var client = Pager.Client()
-  if let watch = calls.watch { client.setWatching = { watch(calls.context, $0 ? 1 : 0) } }
+public func mh_pager_connect(_ allocator: OpaquePointer!, _ given: UnsafePointer<mh_pager_client>!) {
+  guard let calls = given?.pointee else { return pager(of: allocator)?.connect(nil) ?? () }
+  var client = Client()
+  if let observe = calls.observe { client.setObserving = { observe(calls.context, $0 ? 1 : 0) } }
   if let take = calls.take_turn {
     client.takeTurn = { body in
       withoutActuallyEscaping(body) { body in
@@ -33,26 +32,25 @@ public func mh_pager_create(_ allocator: OpaquePointer!, _ given: UnsafePointer<
   if let moved = calls.moved {
     client.moved = { moved(calls.context, .init(bitPattern: $0), .init(bitPattern: $1)) }
   }
-  let made = borrow(allocator) { $0.isOrphaned ? nil : Pager($0, client: client) } ?? nil
-  return made.map { OpaquePointer(Unmanaged.passRetained($0).toOpaque()) }
+  pager(of: allocator)?.connect(client)
 }
 
 #if compiler(>=6.3)
   @c @implementation
 #else
-  @_cdecl("mh_pager_destroy")
+  @_cdecl("mh_pager_reach")
 #endif
-public func mh_pager_destroy(_ handle: OpaquePointer!) {
-  if let handle { Unmanaged<Pager>.fromOpaque(UnsafeRawPointer(handle)).release() }
-}
-
-#if compiler(>=6.3)
-  @c @implementation
-#else
-  @_cdecl("mh_pager_enable")
-#endif
-public func mh_pager_enable(_ handle: OpaquePointer!, _ isWanted: Int32) {
-  pager(handle)?.setEnabled(isWanted != 0)
+public func mh_pager_reach(_ pattern: Int32, _ bytes: UInt64, _ rows: UInt64, _ matrices: UInt64)
+  -> UInt64
+{
+  let access: AccessPattern =
+    switch Int(pattern) {
+    case MH_ACCESS_PARTIAL: .partial
+    case MH_ACCESS_PRODUCT: .product(rows: Int(clamping: rows), matrices: Int(clamping: matrices))
+    case MH_ACCESS_REPEATED: .repeated
+    default: .once
+    }
+  return UInt64(access.reach(of: Int(clamping: bytes)))
 }
 
 #if compiler(>=6.3)
@@ -61,9 +59,10 @@ public func mh_pager_enable(_ handle: OpaquePointer!, _ isWanted: Int32) {
   @_cdecl("mh_pager_begin")
 #endif
 public func mh_pager_begin(
-  _ handle: OpaquePointer!, _ uses: UnsafeMutablePointer<mh_use>!, _ count: Int
+  _ allocator: OpaquePointer!, _ stream: mh_stream, _ uses: UnsafeMutablePointer<mh_use>!,
+  _ count: Int
 ) {
-  translating(uses, count) { pager(handle)?.begin(&$0) }
+  translating(uses, count) { pager(of: allocator)?.begin(&$0, on: stream) }
 }
 
 #if compiler(>=6.3)
@@ -72,9 +71,10 @@ public func mh_pager_begin(
   @_cdecl("mh_pager_end")
 #endif
 public func mh_pager_end(
-  _ handle: OpaquePointer!, _ name: UInt32, _ uses: UnsafeMutablePointer<mh_use>!, _ count: Int
+  _ allocator: OpaquePointer!, _ stream: mh_stream, _ name: UInt32,
+  _ uses: UnsafeMutablePointer<mh_use>!, _ count: Int
 ) {
-  translating(uses, count) { pager(handle)?.end(name, &$0) }
+  translating(uses, count) { pager(of: allocator)?.end(name, &$0, on: stream) }
 }
 
 #if compiler(>=6.3)
@@ -82,8 +82,10 @@ public func mh_pager_end(
 #else
   @_cdecl("mh_pager_forget_mapping")
 #endif
-public func mh_pager_forget_mapping(_ handle: OpaquePointer!, _ address: UnsafeMutableRawPointer!) {
-  pager(handle)?.forgetMapping(at: Address(bitPattern: address))
+public func mh_pager_forget_mapping(
+  _ allocator: OpaquePointer!, _ address: UnsafeMutableRawPointer!
+) {
+  pager(of: allocator)?.forgetMapping(at: Address(bitPattern: address))
 }
 
 #if compiler(>=6.3)
@@ -92,13 +94,28 @@ public func mh_pager_forget_mapping(_ handle: OpaquePointer!, _ address: UnsafeM
   @_cdecl("mh_pager_get_stats")
 #endif
 public func mh_pager_get_stats(
-  _ handle: OpaquePointer!, _ stats: UnsafeMutablePointer<mh_pager_stats>!
+  _ allocator: OpaquePointer!, _ stats: UnsafeMutablePointer<mh_pager_stats>!
 ) {
-  let totals = pager(handle)?.totals ?? Pager.Totals()
+  let totals = pager(of: allocator)?.totals ?? Totals()
   stats?.pointee = mh_pager_stats(
     fetched: UInt64(totals.fetched), written: UInt64(totals.written),
-    reached_away: UInt64(totals.reachedAway), adopted: UInt64(totals.adopted),
+    reached_offloaded: UInt64(totals.reachedOffloaded), adopted: UInt64(totals.adopted),
     waited_nanoseconds: UInt64(totals.waitedNanoseconds), period: UInt64(totals.period))
+}
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_pager_walk_pins")
+#endif
+public func mh_pager_walk_pins(
+  _ allocator: OpaquePointer!,
+  _ visit: (@convention(c) (UnsafeMutableRawPointer?, UnsafePointer<CChar>?, UInt64) -> Void)!,
+  _ context: UnsafeMutableRawPointer!
+) {
+  for (reason, bytes) in pager(of: allocator)?.totals.pinned ?? [:] {
+    visit?(context, reason, UInt64(bytes))
+  }
 }
 
 #if compiler(>=6.3)
@@ -107,11 +124,11 @@ public func mh_pager_get_stats(
   @_cdecl("mh_pager_virtual_work")
 #endif
 public func mh_pager_virtual_work(
-  _ handle: OpaquePointer!, _ nanoseconds: UInt64, _ bytesAway: UInt64
+  _ allocator: OpaquePointer!, _ nanoseconds: UInt64, _ bytesOffloaded: UInt64
 ) -> UInt64 {
-  guard let link = (pager(handle)?.allocator.device as? VirtualCUDA)?.link else { return 0 }
+  guard let link = borrow(allocator, { $0.device as? VirtualCUDA })??.link else { return 0 }
   link.work(nanoseconds: Int(clamping: nanoseconds))
-  link.work(nanoseconds: Int(Double(bytesAway) / link.rates.fetch))
+  link.work(nanoseconds: Int(Double(bytesOffloaded) / link.rates.fetch))
   return UInt64(link.deviceTime)
 }
 
@@ -132,21 +149,22 @@ public func mh_pager_allocate_output(
   }
 }
 
-private func pager(_ handle: OpaquePointer?) -> Pager? {
-  handle.map { Unmanaged<Pager>.fromOpaque(UnsafeRawPointer($0)).takeUnretainedValue() }
+private func pager(of allocator: OpaquePointer?) -> Pager? {
+  borrow(allocator) { $0.reclaimer as? Pager } ?? nil
 }
 
 private func translating(
-  _ pointer: UnsafeMutablePointer<mh_use>?, _ count: Int, _ body: (inout [Pager.Use]) -> Void
+  _ pointer: UnsafeMutablePointer<mh_use>?, _ count: Int, _ body: (inout [Use]) -> Void
 ) {
   let given = UnsafeMutableBufferPointer(start: pointer, count: pointer == nil ? 0 : count)
   var uses = given.map {
-    var use = Pager.Use(
+    var use = Use(
       address: Address(bitPattern: $0.address), size: min(Int(clamping: $0.size), unlimited),
       reached: Int(clamping: $0.reached))
     use.isWritten = Int($0.flags) & MH_USE_WRITTEN != 0
+    use.mayBeWritten = Int($0.flags) & MH_USE_MAY_BE_WRITTEN != 0
     use.isNew = Int($0.flags) & MH_USE_NEW != 0
-    use.isFixed = Int($0.flags) & MH_USE_FIXED != 0
+    use.pinReason = $0.pin_reason.map { String(cString: $0) }
     return use
   }
   body(&uses)

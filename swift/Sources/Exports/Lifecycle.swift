@@ -3,6 +3,7 @@
 import CMetalheap
 import CSystem
 import HeapCore
+import Paging
 
 #if compiler(>=6.3)
   @c @implementation
@@ -21,6 +22,7 @@ public func mh_create(
     let choice = try readSized(device, into: mh_device())
     let made = try Allocator(
       device: makeDevice(choice), settings: Settings(settings), isTended: choice.is_virtual == 0)
+    Pager.attach(to: made)
     allocator.pointee = OpaquePointer(Unmanaged.passRetained(made).toOpaque())
     return mh_status(MH_OK)
   } catch {
@@ -36,17 +38,6 @@ public func mh_create(
 public func mh_destroy(_ allocator: OpaquePointer!) {
   guard let allocator else { return }
   Unmanaged<Allocator>.fromOpaque(UnsafeRawPointer(allocator)).release()
-}
-
-#if compiler(>=6.3)
-  @c @implementation
-#else
-  @_cdecl("mh_configure")
-#endif
-public func mh_configure(_ allocator: OpaquePointer!, _ settings: UnsafePointer<mh_settings>!)
-  -> mh_status
-{
-  mh_change_settings(allocator, settings, UInt32(MH_SETTING_ALL))
 }
 
 #if compiler(>=6.3)

@@ -6,16 +6,6 @@ import HeapCore
 #if compiler(>=6.3)
   @c @implementation
 #else
-  @_cdecl("mh_start_recording")
-#endif
-public func mh_start_recording(_ allocator: OpaquePointer!) -> mh_status {
-  call(allocator, whenOrphaned: .proceed) { heap throws(AllocatorError) in try heap.startRecording()
-  }
-}
-
-#if compiler(>=6.3)
-  @c @implementation
-#else
   @_cdecl("mh_start_recording_with")
 #endif
 public func mh_start_recording_with(

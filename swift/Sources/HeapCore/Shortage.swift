@@ -34,11 +34,7 @@ struct Shortage {
     return sentences.compactMap { $0 }.joined(separator: " ")
   }
 
-  func pagingBegan(to place: String, mayMove: Bool) -> String {
-    let caution = """
-      Tensors may now change their addresses. If native code keeps a const pointer to one outside \
-      torch's operators, pass foresight=False or set METALHEAP_FORESIGHT=0.
-      """
+  func pagingBegan(to place: String) -> String {
     let source = isChosen ? "memory_limit" : "\(bound.name) of \(bound.total.asBytes)"
     return """
       the \(traits.name) memory limit of \(stats.limit.asBytes), which comes from \(source), is \
@@ -46,7 +42,7 @@ struct Shortage {
       out-of-memory error instead, as a search for a batch size needs, put that code in \
       `with metalheap.paging(False):`. For the whole run, pass \
       permit_exceeding_system_ram=False or set METALHEAP_PERMIT_EXCEEDING_SYSTEM_RAM=0.
-      """ + (mayMove ? " \(caution)" : "")
+      """
   }
 
   func spillDoubled(in place: String, room: Int) -> String {

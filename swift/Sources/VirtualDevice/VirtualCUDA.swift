@@ -1,6 +1,6 @@
 import HeapCore
 
-public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
+public final class VirtualCUDA: VirtualPages, PageAliasing, Copying, StreamOrdering {
   private final class Mapper: PageMapper {
     let pageSize = DeviceTraits.cudaPageSize
     let queue: ScriptedQueue
@@ -27,6 +27,9 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
   private var fences: [Fence: ScriptedQueue.Position] = [:]
   /// Of pages and of fences.
   private var serial = 0
+  /// Those that another library is recording into a graph.
+  public var capturedStreams: Set<Stream> = []
+  public private(set) var idleNanoseconds = 0
 
   public init() {
     let queue = ScriptedQueue()
@@ -91,13 +94,27 @@ public final class VirtualCUDA: VirtualPages, PageAliasing, Copying {
     return (fence, line)
   }
 
-  public func awaitCopy(_ fence: Fence, for stream: Stream) -> Int {
-    link.wait(until: copyEnds[fence] ?? 0)
+  public func follow(_ fence: Fence, on stream: Stream) {
+    expect(!isCapturing(stream), "a graph made to wait for a copy")
+    idleNanoseconds += link.stallDevice(until: copyEnds[fence] ?? 0)
+  }
+
+  public func publish(_ fence: Fence, from stream: Stream) {}
+
+  public func beginSearch() {}
+  public func declare(_ stream: Stream) {}
+  public func isDeclared(_ stream: Stream) -> Bool { true }
+  public func isCapturing(_ stream: Stream) -> Bool { capturedStreams.contains(stream) }
+
+  public func synchronize(withinNanoseconds patience: Int) -> Bool {
+    synchronize()
+    return true
   }
 
   public func synchronize() {
     queue.waitForAll()
-    _ = link.wait(until: link.deviceTime)
+    expect(capturedStreams.isEmpty, "a wait during a capture")
+    link.waitForDevice()
   }
 
   override func map(_ pages: Extent) throws(DeviceError) {

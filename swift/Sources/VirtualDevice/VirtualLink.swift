@@ -2,7 +2,7 @@ import HeapCore
 
 /// A clock, and a link that takes time by it. With these a replay says how long paging would take.
 ///
-/// The program runs ahead of the device until it waits, or is kept busy mapping pages.
+/// The program runs ahead of the device until the queue is full, or it is kept busy mapping pages.
 public final class VirtualLink {
   /// In bytes a nanosecond.
   public struct Rates: Sendable {
@@ -19,7 +19,9 @@ public final class VirtualLink {
 
   /// The most that the program takes to queue one piece of work, with the small ones around it.
   private static var launchNanoseconds: Int { 90_000 }
-  /// What it takes to start a copy, and later to see that it has ended.
+  /// The driver lets about this many pieces of work queue.
+  private static var queueLength: Int { 1024 }
+  /// What it takes to start a copy, and later to put the stream behind it.
   static var copyingNanoseconds: Int { 30_000 }
 
   public let rates: Rates
@@ -27,6 +29,8 @@ public final class VirtualLink {
   /// When all the work that is queued will have ended.
   public private(set) var deviceTime = 0
   private var busyUntil = [0, 0]
+  /// When each piece of queued work will end, oldest first.
+  private var ends: ArraySlice<Int> = []
 
   public init(_ rates: Rates) { self.rates = rates }
 
@@ -39,6 +43,8 @@ public final class VirtualLink {
   public func work(nanoseconds: Int) {
     deviceTime = min(max(deviceTime, programTime) + min(nanoseconds, unlimited), unlimited)
     delayProgram(by: min(nanoseconds, Self.launchNanoseconds))
+    ends.append(deviceTime)
+    if ends.count > Self.queueLength { programTime = max(programTime, ends.removeFirst()) }
   }
 
   func delayProgram(by nanoseconds: Int) { programTime = min(programTime + nanoseconds, unlimited) }
@@ -54,8 +60,10 @@ public final class VirtualLink {
   }
 
   /// Returns how long the device stands idle.
-  func wait(until end: Int) -> Int {
-    defer { programTime = max(programTime, end) }
+  func stallDevice(until end: Int) -> Int {
+    defer { deviceTime = max(deviceTime, end) }
     return max(0, end - max(deviceTime, programTime))
   }
+
+  func waitForDevice() { programTime = max(programTime, deviceTime) }
 }

@@ -1,3 +1,4 @@
+import Paging
 import Testing
 import VirtualDevice
 
@@ -33,6 +34,7 @@ struct Rig {
     device = like.makeDevice()
     traits(&device.traits)
     heap = try Allocator(device: device, settings: settings)
+    Pager.attach(to: heap)
   }
 
   init(_ like: Like, limit: Int? = nil) throws { try self.init(like, limit: limit) { _ in } }

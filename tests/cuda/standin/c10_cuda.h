@@ -12,9 +12,12 @@ namespace caching = c10::cuda::CUDACachingAllocator;
 inline thread_local c10::DeviceIndex current_device = 0;
 inline thread_local CUstream current_stream = nullptr;
 
+// Those that stand for streams of torch's pool, whose ids are odd. Any other is external.
+inline std::set<CUstream> pooled_streams;
+
 inline c10::cuda::CUDAStream wrap(CUstream stream, c10::DeviceIndex device) {
-  return c10::cuda::CUDAStream(
-      c10::Stream(c10::Stream::UNSAFE, {c10::kCUDA, device}, reinterpret_cast<int64_t>(stream)));
+  const int64_t id = reinterpret_cast<int64_t>(stream) + pooled_streams.count(stream);
+  return c10::cuda::CUDAStream(c10::Stream(c10::Stream::UNSAFE, {c10::kCUDA, device}, id));
 }
 
 // Hands out the CPU's memory, and logs what else it is asked.
@@ -119,7 +122,7 @@ std::atomic<caching::CUDAAllocator*> CUDACachingAllocator::allocator = &stock;
 void CUDACachingAllocator::CUDAAllocatorConfig::parseArgs(const std::string&) {}
 DeviceIndex current_device() { return ::current_device; }
 CUDAStream getCurrentCUDAStream(DeviceIndex) { return wrap(current_stream, ::current_device); }
-cudaStream_t CUDAStream::stream() const { return reinterpret_cast<cudaStream_t>(id()); }
+cudaStream_t CUDAStream::stream() const { return reinterpret_cast<cudaStream_t>(id() & ~1); }
 void c10_cuda_check_implementation(int32_t error, const char*, const char*, uint32_t, bool) {
   TORCH_CHECK(error == 0, "CUDA error");
 }
@@ -132,6 +135,13 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   return static_cast<cudaError_t>(
       cuStreamIsCapturing(stream, reinterpret_cast<CUstreamCaptureStatus*>(status)));
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t*, const cudaGraphNode_t**,
+                                     const cudaGraphEdgeData**, size_t*) {
+  *id = 42;
+  return cudaStreamIsCapturing(stream, status);
 }
 
 cudaError_t cudaMemcpyAsync(void*, const void*, size_t, cudaMemcpyKind, cudaStream_t) {

@@ -40,6 +40,13 @@ inline at::Tensor write_in_secret(const at::Tensor& self, int64_t byte) {
   return {};
 }
 
+// As a foreach kernel does, it writes through a const pointer.
+inline at::Tensor& overwrite(at::Tensor& self, const at::Tensor& source, const at::Scalar&) {
+  cuMemcpyDtoDAsync(device_pointer(self.const_data_ptr()), device_pointer(source.const_data_ptr()),
+                    self.numel(), current_stream);
+  return self;
+}
+
 inline void record_stream(at::Tensor& self, at::Stream stream) {
   caching::recordStream(self.storage().data_ptr(), c10::cuda::CUDAStream(stream));
 }
@@ -66,6 +73,7 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   library.impl("empty.memory_format", kernels::empty);
   library.impl("fill_.Scalar", kernels::fill);
   library.impl("copy_", kernels::copy);
+  library.impl("add_.Tensor", kernels::overwrite);
   library.impl("round.decimals", kernels::write_in_secret);
   library.impl("record_stream", kernels::record_stream);
   library.impl("resize_", kernels::grow);

@@ -5,11 +5,6 @@
 
 namespace {
 
-int setting(const char* name, int otherwise) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : otherwise;
-}
-
 size_t gpu_size() { return static_cast<size_t>(setting("STANDIN_MEBIBYTES", 4096)) << 20; }
 
 constexpr auto kFile = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
@@ -45,6 +40,12 @@ void check_properties(const CUmemAllocationProp* properties) {
   require(
       !is_host || (properties->location.id == 0 && !properties->allocFlags.gpuDirectRDMACapable),
       "bad properties for a host page");
+}
+
+// With 0, anywhere.
+CUdeviceptr close_to_cpu(CUdeviceptr address, size_t size) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
+  return reinterpret_cast<CUdeviceptr>(mmap(reinterpret_cast<void*>(address), size, PROT_NONE, flags, -1, 0));
 }
 
 void drop(Page* page) {
@@ -215,6 +216,7 @@ CUresult cuMemAddressReserve(CUdeviceptr* base, size_t size, size_t alignment, C
   require(size > 0 && size % kPage == 0 && alignment % kPage == 0 && flags == 0, "bad reservation");
   *base = state.next_address;
   state.next_address += size + kPage;
+  if (kHasCpuAccess) *base = (close_to_cpu(0, size + kPage) + kPage - 1) / kPage * kPage;
   state.reservations[*base] = size;
   return CUDA_SUCCESS;
 }
@@ -268,6 +270,10 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
   require(address < reservation->first + reservation->second, "mapped outside any reservation");
   require(state.mappings.emplace(address, Mapping{page, {}}).second, "mapped over a mapping");
   ++page->references;
+  if (kHasCpuAccess) {
+    mmap(reinterpret_cast<void*>(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+         state.file, page->bytes - state.bytes);
+  }
   return CUDA_SUCCESS;
 }
 
@@ -296,6 +302,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
     require(!mapping.empty(), "unmapped an address that is not mapped");
     drop(mapping.mapped().page);
   }
+  if (kHasCpuAccess) close_to_cpu(address, size);
   return CUDA_SUCCESS;
 }
 

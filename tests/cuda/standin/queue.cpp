@@ -1,6 +1,4 @@
 // The stand-in driver's streams, events and queued work.
-#include <cstring>
-
 #include "state.h"
 
 namespace {
@@ -17,11 +15,21 @@ CUstream resolve(CUstream stream) {
 
 size_t end_of(CUstream stream) { return stream->finished + stream->queue.size(); }
 
-void run_until(CUstream stream, size_t mark) {
+// False if some of that work is waiting for the host.
+bool try_until(CUstream stream, size_t mark) {
   for (; stream->finished < mark; ++stream->finished) {
-    stream->queue.front().run();
+    if (!stream->queue.front().run()) return false;
     stream->queue.pop_front();
   }
+  return true;
+}
+
+bool try_until(const std::map<CUstream, size_t>& marks) {
+  return std::ranges::all_of(marks, [](auto& mark) { return try_until(mark.first, mark.second); });
+}
+
+void run_until(CUstream stream, size_t mark) {
+  require(try_until(stream, mark), "hang: the host waits for work that waits for the host");
 }
 
 // Visits the bytes behind a range of addresses, a page at a time, as `gpu` reaches them.
@@ -50,9 +58,13 @@ void write(int gpu, CUdeviceptr target, const void* source, size_t size) {
 }
 
 CUresult enqueue(CUstream stream, Operation operation) {
-  if (!resolve(stream)->is_capturing) resolve(stream)->queue.push_back(std::move(operation));
+  stream = resolve(stream);
+  if (!stream->is_capturing) stream->queue.push_back(std::move(operation));
+  if (kHasCpuAccess) run_until(stream, end_of(stream));
   return CUDA_SUCCESS;
 }
+
+bool is_exempt() { return !state.is_capturing() || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED; }
 
 CUevent known(CUevent event) {
   require(state.events.count(event), "used something that is not an event");
@@ -119,8 +131,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  thread_local CUstreamCaptureMode own = CU_STREAM_CAPTURE_MODE_GLOBAL;
-  std::swap(own, *mode);
+  std::swap(capture_mode, *mode);
   return CUDA_SUCCESS;
 }
 
@@ -160,16 +171,16 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
 
 CUresult cuEventQuery(CUevent event) {
   ENTER();
-  require(!state.is_capturing(), "asked about an event during a capture");
-  for (const auto& [stream, mark] : known(event)->marks) {
-    if (stream->finished < mark) return CUDA_ERROR_NOT_READY;
-  }
-  return CUDA_SUCCESS;
+  require(is_exempt(), "asked about an event during a capture");
+  const auto is_past = [](auto& mark) { return mark.first->finished >= mark.second; };
+  if (std::ranges::all_of(known(event)->marks, is_past)) return CUDA_SUCCESS;
+  // A program that does nothing but ask is waiting.
+  return ++state.polls > 100 && try_until(event->marks) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event) {
   ENTER();
-  require(!state.is_capturing(), "waited for an event during a capture");
+  require(is_exempt(), "waited for an event during a capture");
   for (const auto& [stream, mark] : known(event)->marks) run_until(stream, mark);
   return CUDA_SUCCESS;
 }
@@ -185,10 +196,23 @@ extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUeve
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   ENTER();
   require(!resolve(stream)->is_capturing, "made a graph wait for work outside it");
-  const auto wait = [marks = known(event)->marks] {
-    for (const auto& [other, mark] : marks) run_until(other, mark);
-  };
-  return enqueue(stream, {wait, {}});
+  return enqueue(stream, {[marks = known(event)->marks] { return try_until(marks); }, {}});
+}
+
+CUresult cuCtxWaitEvent(CUcontext context, CUevent event) {
+  ENTER();
+  require(!state.is_capturing(), "made a context wait during a capture");
+  for (CUstream stream : state.all_streams()) {
+    if (stream->gpu != context->gpu) continue;
+    stream->queue.push_back({[marks = known(event)->marks] { return try_until(marks); }, {}});
+  }
+  return CUDA_SUCCESS;
+}
+
+// The word is the host's own, and must equal the value.
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr word, cuuint32_t value, unsigned) {
+  ENTER();
+  return enqueue(stream, {[=] { return *reinterpret_cast<cuuint32_t*>(word) == value; }, {}});
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
@@ -202,7 +226,7 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
 // Only ever a delay, which here is as long as the test lets it be.
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn, void*) {
   ENTER();
-  return enqueue(stream, {[] {}, {}});
+  return enqueue(stream, {[] { return true; }, {}});
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t size, CUstream stream) {
@@ -210,6 +234,7 @@ CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t size, CU
   const auto fill = [=, gpu = current_gpu()] {
     visit(gpu, target, size,
           [=](char* bytes, size_t, size_t length) { memset(bytes, byte, length); });
+    return true;
   };
   return enqueue(stream, {fill, {{target, size}}});
 }
@@ -220,6 +245,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, 
     std::vector<char> bytes(size);
     read(gpu, bytes.data(), source, size);
     write(gpu, target, bytes.data(), size);
+    return true;
   };
   return enqueue(stream, {copy, {{target, size}, {source, size}}});
 }

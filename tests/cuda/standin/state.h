@@ -12,6 +12,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <deque>
 #include <functional>
 #include <map>
@@ -30,6 +31,14 @@ inline void require(bool is_true, const char* complaint) {
   fprintf(stderr, "stand-in CUDA driver: %s\n", complaint);
   abort();
 }
+
+inline int setting(const char* name, int otherwise) {
+  const char* text = getenv(name);
+  return text ? atoi(text) : otherwise;
+}
+
+// Then its memory can back CPU tensors. Their kernels run at once, so all other work must too.
+inline const bool kHasCpuAccess = setting("STANDIN_CPU_ACCESS", 0);
 
 inline char* map_file(int file, size_t offset, size_t size) {
   void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
@@ -50,7 +59,8 @@ struct Mapping {
 };
 
 struct Operation {
-  std::function<void()> run;
+  // False if it is waiting for the host.
+  std::function<bool()> run;
   std::vector<std::pair<CUdeviceptr, size_t>> ranges;
 };
 
@@ -100,7 +110,11 @@ struct State {
   long failing_call = 0;
   std::atomic<bool> stalls_unmapping = false, is_unmapping_stalled = false;
 
+  // How often in a row the program has found an event not ready, and done nothing else.
+  int polls = 0;
+
   bool fails(const char* name) {
+    if (name != std::string_view("cuEventQuery") && !strstr(name, "CtxPush")) polls = 0;
     ++calls[""];
     return ++calls[name] == failing_call && failing == name;
   }
@@ -140,6 +154,8 @@ struct State {
 
 inline State& state = *new State;
 inline thread_local std::vector<CUcontext> context_stack;
+
+inline thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 inline int current_gpu() {
   require(!context_stack.empty(), "this call needs a current context");

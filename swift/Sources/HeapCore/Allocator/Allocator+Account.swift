@@ -33,11 +33,8 @@ extension Allocator {
     let spilled = ledger.counts.spilled
     let shortage = shortage(of: request, enough: isFirst ? spilled : spilled / 4)
     let room = max(0, ((try? spilling.spillCapacity(spilled: spilled)) ?? 0) - spilled)
-    let mayMove = pagerLine != nil && abilities.copying != nil
     let text =
-      isFirst
-      ? shortage.pagingBegan(to: place, mayMove: mayMove)
-      : shortage.spillDoubled(in: place, room: room)
+      isFirst ? shortage.pagingBegan(to: place) : shortage.spillDoubled(in: place, room: room)
     warnNamingHolders(text)
   }
 }

@@ -56,8 +56,10 @@ extension Allocator {
     if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
       return address
     }
-    if spillPlanner != nil && request.kind.isLarge {
-      return handOut(try plannedBlock(for: request), for: request, on: stream)
+    if watchlist.watchesAll && request.kind.isLarge {
+      let block = try climbLadder(request)
+      watchlist.noteStart(of: block, size: request.size, used: store.used)
+      return handOut(block, for: request, on: stream)
     }
     if waitCallback != nil { try keepPace() }
     let block =

@@ -16,7 +16,7 @@ extension Allocator {
     lock.lock()
     defer { lock.unlock() }
     inFlight.reclaim(thorough: true, &store, &ledger)
-    if waitForQueue() == .interrupted { throw .interrupted }
+    if waitForQueue(mayGiveUp: false) == .interrupted { throw .interrupted }
   }
 
   func shouldFlush(_ attempt: Attempt) -> Bool {
@@ -34,22 +34,33 @@ extension Allocator {
     return attempt.flushes < 2 && store.lanes.contains { $0.progress.unpassedBytes > 0 }
   }
 
-  func flushAndWait(_ attempt: inout Attempt) -> FlushOutcome {
+  /// With `mayGiveUp`, it is `.done` also if the queue has stalled.
+  func flushAndWait(_ attempt: inout Attempt, mayGiveUp: Bool) -> FlushOutcome {
     let completions = inFlight.completions
-    let outcome = waitForQueue()
+    let outcome = waitForQueue(mayGiveUp: mayGiveUp)
     attempt.flushes += 1
-    attempt.lastFlushHelped = inFlight.completions != completions
-    return outcome
+    attempt.hasStalled = outcome == nil
+    attempt.lastFlushHelped = inFlight.completions != completions && outcome == .done
+    return outcome ?? .done
   }
 
-  /// Lets go of the lock while it waits, because completion handlers free blocks.
-  private func waitForQueue() -> FlushOutcome {
+  /// Queued work may be waiting for this very thread: for its next call, or for Python's lock.
+  private static var flushPatience: Int { 2_000_000_000 }
+
+  /// Lets go of the lock while it waits, because completion handlers free blocks. Nil if it gave up.
+  private func waitForQueue(mayGiveUp: Bool) -> FlushOutcome? {
     guard !inFlight.isCapturing else { return .unsafe }
     inFlight.prepareToWait(store)
     let (callback, bytes) = (flushCallback, ledger.counts.inFlight)
     lock.unlock()
-    var outcome = FlushOutcome.done
-    if let callback { outcome = callback() } else { abilities.queue?.synchronize() }
+    var outcome: FlushOutcome? = .done
+    if let callback {
+      outcome = callback()
+    } else if mayGiveUp, let streams {
+      if !streams.synchronize(withinNanoseconds: Self.flushPatience) { outcome = nil }
+    } else {
+      abilities.queue?.synchronize()
+    }
     lock.lock()
     guard outcome == .done else { return outcome }
     ledger.countFlush(inFlight: bytes)

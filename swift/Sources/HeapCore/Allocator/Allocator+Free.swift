@@ -52,7 +52,6 @@ extension Allocator {
     defer { lock.unlock() }
     slabs.recallOwn(&store, &ledger)
     if let block = block(at: address), block.state == (ending == .complete ? .deferred : .live) {
-      if spillPlanner != nil { tellPlanner(ofEnded: address) }
       if !watchlist.isEmpty { endWatch(of: address) }
       end(block, ending)
     } else if let bytes = slabs.endSlot(at: address, ending, &ledger) {

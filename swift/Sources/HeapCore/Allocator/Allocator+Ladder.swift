@@ -7,7 +7,14 @@ struct Attempt {
   var remedy: String?
   var flushes = 0
   var lastFlushHelped = true
-  var hasCleared = false
+  /// A flush has given up on the queue.
+  var hasStalled = false
+  var hasRetried = false
+  var hasCompacted = false
+  /// Nil until the paging callback has been asked.
+  var isPagingRefused: Bool?
+  /// Set by a reclaimer that wants the block to spill: how much of it should stay resident.
+  var residentBytes: Int?
 }
 
 extension Allocator {
@@ -15,7 +22,16 @@ extension Allocator {
   @inline(never)
   func climbLadder(_ request: Request) throws(AllocatorError) -> Ref<Block> {
     var attempt = Attempt(request: request)
-    wakePagerIfDue(for: request)
+    // Another library's capture, which nobody has announced.
+    let isCaptured = streams?.isCapturing(request.stream) == true
+    if isCaptured { inFlight.beginCapture() }
+    defer { if isCaptured { try? inFlight.endCapture() } }
+
+    if takeNotice(of: request) {
+      let spills = ask(for: .notice, &attempt) != .none
+      if let block = (spills ? page(&attempt) : nil) ?? cachedBlock(for: request) { return block }
+    }
+
     while true {
       slabs.recallLoans(&store, &ledger)
       inFlight.reclaim(&store, &ledger)
@@ -25,31 +41,32 @@ extension Allocator {
       if let block = try waitInsteadOfGrowing(for: request) { return block }
 
       if !isOnlyRearranging(for: request) { refreshLimit() }
-      if askPagerToClear(&attempt) { continue }
+      if isRoomScattered(attempt), ask(for: .contiguousRoom, &attempt) == .retry { continue }
       if let block = grow(&attempt, within: ledger.counts.limit) { return block }
 
-      if pagerLine?.hasMadeRoom == true, askPagerForRoom(&attempt) { continue }
+      if watchlist.hasMadeRoom, ask(for: .room, &attempt) == .retry { continue }
 
-      if attempt.flushes == 0 { ledger.countRetry() }
+      if !exchange(&attempt.hasRetried, with: true) { ledger.countRetry() }
       if mayGainByPurging(attempt), purge(.resident) > 0,
         let block = grow(&attempt, within: ledger.counts.limit)
       {
         return block
       }
 
-      guard shouldFlush(attempt) else { if askPagerForRoom(&attempt) { continue } else { break } }
-      let outcome = flushAndWait(&attempt)
-      if outcome == .interrupted { throw .interrupted }
-      if outcome == .unsafe {
+      if shouldFlush(attempt) {
+        let outcome = flushAndWait(&attempt, mayGiveUp: settings.permitExceedingSystemRAM)
+        if outcome == .interrupted { throw .interrupted }
+        if outcome == .done { continue }
         if let block = grow(&attempt, within: unlimited) { return block }
-        break
       }
+
+      if ask(for: .room, &attempt) != .retry { break }
     }
 
     if let block = page(&attempt) { return block }
 
     // Idle spilled memory counts against the hard limit, and takes up address space and disk.
-    if dropTwins() { _ = flushAndWait(&attempt) }
+    if dropTwins() || attempt.hasStalled { _ = flushAndWait(&attempt, mayGiveUp: false) }
     if purge() > 0, let block = grow(&attempt, within: ledger.counts.limit) ?? page(&attempt) {
       return block
     }
@@ -62,6 +79,7 @@ extension Allocator {
   {
     let request = backing == .spill ? attempt.request.spilled : attempt.request
     if isTended { Registry.startTending() }
+    streams?.beginSearch()
     do throws(DeviceError) {
       guard store.reserveRecords(), let arena = store.openArena(for: request) else {
         throw .noRoomForRecords
@@ -78,7 +96,7 @@ extension Allocator {
   func growth(_ request: Request, in arena: Ref<Arena>, within ceiling: Int) -> Growth {
     Growth(
       request: request, arena: arena, ceiling: ceiling, isCapturing: inFlight.isCapturing,
-      isRestless: watchlist.hasMoved)
+      isPaging: watchlist.hasMoved)
   }
 
   @inline(never)
@@ -94,6 +112,6 @@ extension Allocator {
   /// would only drop those that the next smaller request can use.
   private func mayGainByPurging(_ attempt: Attempt) -> Bool {
     !ledger.counts.exceedingSystemRAM || !supply.growsByPages(under: settings.policy)
-      || attempt.refusal != nil || hasFreedStraddlingBlock
+      || attempt.refusal != nil || hasFreedSplitBlock
   }
 }

@@ -13,6 +13,9 @@ extension Allocator {
     }
   }
 
+  /// See `StreamOrdering.declare`.
+  public func declare(_ stream: Stream) { streams?.declare(stream) }
+
   /// Lets another GPU use this one's memory.
   public func allowAccess(from ordinal: Int) throws(AllocatorError) {
     guard let sharing = abilities.peers else {

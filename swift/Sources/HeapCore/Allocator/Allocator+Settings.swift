@@ -27,7 +27,6 @@ extension Allocator {
     inFlight.setPoison(new.poison)
     slabs.recallLoans(&store, &ledger)
     slabs.setBypass(!allowsSlabs)
-    if !new.permitExceedingSystemRAM { spillPlanner = nil }
     if isNewPolicy {
       budget.startOver(used: store.used)
       inFlight.reclaim(thorough: true, &store, &ledger)

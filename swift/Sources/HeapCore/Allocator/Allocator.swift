@@ -12,6 +12,7 @@ public final class Allocator: @unchecked Sendable {
   let lock = Lock()
   let isTended: Bool
   let abilities: Abilities
+  let streams: (any StreamOrdering)?
   var settings = Settings()
   var spillFolderNames = LastingTexts()
   var pagingCallback: ((Int) -> Bool)?
@@ -31,11 +32,10 @@ public final class Allocator: @unchecked Sendable {
   var owners = Owners()
   /// It waits until the lock can be let go, to ask who the holders are.
   var unsaidWarning: String?
-  /// Only while the program keeps passing the limit, on a device where the choice matters.
-  var spillPlanner: SpillPlanner?
-  /// Empty unless there is a `pagerLine`.
+  /// Set it only before the allocator is shared between threads.
+  public var reclaimer: (any Reclaimer)?
+  /// Empty unless there is a `reclaimer`.
   var watchlist = Watchlist()
-  var pagerLine: PagerLine?
 
   /// With `isTended`, a background thread returns the cache when it is idle or RAM is short.
   public init(device: any Device, settings: Settings = Settings(), isTended: Bool = false)
@@ -45,6 +45,7 @@ public final class Allocator: @unchecked Sendable {
     self.isTended = isTended
     traits = device.traits
     abilities = Abilities(of: device)
+    streams = device as? any StreamOrdering
     slabs = SlabCache(isWanted: abilities.queue == nil && device is any PageCommitting)
     budget = GrowthBudget(traits: device.traits, hasAliases: device is any PageAliasing)
     inFlight = InFlight(device: device)

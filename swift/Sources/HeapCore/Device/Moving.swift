@@ -2,13 +2,19 @@
 public protocol Copying: Fencing, Spilling {
   /// A driver may be too old.
   var canCopy: Bool { get }
+  /// How long streams have stood idle in `follow`, as far as the device has got.
+  var idleNanoseconds: Int { get }
 
-  /// Starts once the work now queued on `stream` has finished. Each direction keeps its order,
-  /// and a copy within one backing runs on `stream` itself. Returns a fence for its end, and the stream that it runs on.
+  /// Starts once the work now queued on `stream` has finished. Each direction keeps its order, and
+  /// a copy within one backing runs on `stream` itself. Returns a fence for its end, and the stream
+  /// that it runs on.
   func startCopy(from source: Extent, to target: Extent, after stream: Stream) throws(DeviceError)
     -> (fence: Fence, stream: Stream)
-  /// Waits, without the lock, and returns the nanoseconds for which `stream` ran out of work.
-  func awaitCopy(_ fence: Fence, for stream: Stream) -> Int
+  /// Puts later work on `stream` behind a copy. The caller does not wait.
+  func follow(_ fence: Fence, on stream: Stream) throws(DeviceError)
+  /// The same for every stream, and called without the lock. Only during a capture, such as one of
+  /// the caller's `stream`, does the caller wait instead.
+  func publish(_ fence: Fence, from stream: Stream)
 }
 
 /// The pages of files can be read ahead and written behind, at their own addresses.

@@ -20,8 +20,8 @@ public struct Event: Sendable {
 
 /// What a reader asks of a recording.
 public struct RecordingOptions {
-  /// A bit for each `Event.Kind` that it knows. By default, `alloc` to `spilled`.
-  public var kinds: UInt64 = 0xFF
+  /// A bit for each `Event.Kind` that it wants.
+  public var kinds = UInt64.max
   /// Is called without the lock, to read events, when `backlog` of them are waiting.
   public var drain: (() -> Void)?
   public var backlog = 1 << 16

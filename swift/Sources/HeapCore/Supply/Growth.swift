@@ -7,7 +7,7 @@ struct Growth {
   /// Meanwhile nothing may be unmapped, and nothing asked about queued work.
   var isCapturing: Bool
   /// Live blocks are moving, so no loop will ask for the same addresses twice.
-  var isRestless = false
+  var isPaging = false
   /// The free block at whose start it must lie, if there is no choice.
   var place: Ref<Block>?
 

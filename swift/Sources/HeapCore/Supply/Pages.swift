@@ -28,7 +28,7 @@ struct Pages {
       if let place = growth.place {
         (place, place.offset)
       } else if let aliased {
-        (growth.isRestless ? cheapestSpot(growth, store) : nil) ?? aliased.steadySpot(growth, store)
+        (growth.isPaging ? cheapestSpot(growth, store) : nil) ?? aliased.steadySpot(growth, store)
       } else {
         cheapestSpot(growth, store)
       }

@@ -1,57 +1,88 @@
-/// What an allocator keeps for its pager: the blocks that it watches, and their twins.
+/// What has happened to a watched block.
+public struct Change: Sendable {
+  public var address: Address
+  /// 0 if it was freed.
+  public var size: Int
+  public var isSpilled = false
+  /// The bytes of all blocks in use but shadows, counting this one.
+  public var used: Int
+}
+
+/// What an allocator keeps for its reclaimer: the blocks that it watches, and their copies.
 struct Watchlist {
-  /// A copy of a live block in the other backing. It counts as cached.
-  struct Twin {
+  /// A copy of a live block, to which the block can move. It counts as cached.
+  struct Shadow {
     var block: Ref<Block>
-    /// The stream that may still be writing it.
-    var filler: Stream?
-    /// Nil once somebody has taken it to wait for.
-    var fence: Fence?
+    /// The end of the copy that fills it, until the block's own stream follows that.
+    var filling: (fence: Fence, stream: Stream)?
   }
 
   private var watched: Set<Address> = []
-  private var twins: [Address: Twin] = [:]
-  private var ended: [Address] = []
+  private var shadows: [Address: Shadow] = [:]
+  /// For each block that has moved, the end of its latest copy.
+  private var arrivals: [Address: Fence] = [:]
+  private var changes: [Change] = []
   private var mostLive = 0
+  private(set) var shadowBytes = 0
   private(set) var hasMoved = false
-  /// Since the first move.
-  var operators = 0
-  /// The store's, as of a recent operator.
-  var stranded = 0
+  /// Every new large block is watched, and the reclaimer hears of its request first.
+  var watchesAll = false
+  /// It also hears of the next large request that takes live bytes past this, or past the limit.
+  var alarm: Int?
+  /// While blocks keep moving, moving more is cheaper than a purge or a flush.
+  var hasMadeRoom = false
 
   @inline(__always) var isEmpty: Bool { watched.isEmpty }
-  var twinned: [Address] { twins.keys.sorted() }
+  var shadowed: [Address] { shadows.keys.sorted() }
+  var moved: [Address] { Array(arrivals.keys) }
 
   func contains(_ address: Address) -> Bool { watched.contains(address) }
 
-  subscript(twinOf address: Address) -> Twin? {
-    get { twins[address] }
-    set { twins[address] = newValue }
+  subscript(shadowOf address: Address) -> Shadow? {
+    get { shadows[address] }
+    set {
+      if let old = shadows[address] { shadowBytes -= old.block.size }
+      if let newValue { shadowBytes += newValue.block.size }
+      shadows[address] = newValue
+    }
   }
 
   mutating func add(_ address: Address) {
     watched.insert(address)
     // So that a free never allocates.
-    let needed = ended.count + watched.count
-    if ended.capacity < needed { ended.reserveCapacity(2 * needed) }
+    let needed = changes.count + watched.count
+    if changes.capacity < needed { changes.reserveCapacity(2 * needed) }
   }
 
-  mutating func noteMove(from old: Address, to new: Address) {
+  @inline(never)
+  mutating func noteStart(of block: Ref<Block>, size: Int, used: Int) {
+    changes.append(
+      Change(
+        address: block.address, size: size, isSpilled: block.arena.backing == .spill,
+        used: used - shadowBytes))
+    add(block.address)
+  }
+
+  mutating func noteMove(from old: Address, to new: Address, after arrival: Fence?) {
     watched.remove(old)
     watched.insert(new)
+    arrivals[new] = arrival
     hasMoved = true
   }
 
-  mutating func noteEnd(at address: Address) {
-    if watched.remove(address) != nil { ended.append(address) }
+  mutating func noteEnd(at address: Address, used: Int) {
+    guard watched.remove(address) != nil else { return }
+    changes.append(Change(address: address, size: 0, used: used - shadowBytes))
   }
 
   @inline(__always) mutating func note(live: Int) { mostLive = max(mostLive, live) }
 
+  mutating func takeArrival(of address: Address) -> Fence? { arrivals.removeValue(forKey: address) }
+
   /// Since the last call.
-  mutating func takeEnded() -> [Address] {
-    defer { ended.removeAll(keepingCapacity: true) }
-    return ended.map { $0 }
+  mutating func takeChanges() -> [Change] {
+    defer { changes.removeAll(keepingCapacity: true) }
+    return changes.map { $0 }
   }
 
   /// Since the last call.
@@ -63,21 +94,9 @@ struct Watchlist {
   func check(_ audit: inout Audit, _ store: borrowing BlockStore) {
     audit.expect(watched.allSatisfy { store[$0]?.state == .live }, "watched blocks are live")
     audit.expect(
-      twins.count == store.allBlocks.count { $0.state == .twin }
-        && twins.allSatisfy { watched.contains($0.key) && $0.value.block.state == .twin },
-      "each twin is a watched block's")
+      shadows.count == store.allBlocks.count { $0.state == .twin }
+        && shadows.allSatisfy { watched.contains($0.key) && $0.value.block.state == .twin },
+      "each shadow is a watched block's")
+    audit.expect(arrivals.keys.allSatisfy(watched.contains), "each arrival is a watched block's")
   }
-}
-
-/// How an allocator reaches its pager, without its lock.
-struct PagerLine {
-  /// Asks for that many resident bytes. True if anything left.
-  var makeRoom: (Int) -> Bool
-  /// Asks for the room to be in one piece. True if anything moved.
-  var clear: (Request) -> Bool
-  var wake: () -> Void
-  /// While the pager rests: the live bytes past which it is woken.
-  var alarm: Int?
-  /// Once blocks have begun to move, moving more is cheaper than a purge or a flush.
-  var hasMadeRoom = false
 }

@@ -1,0 +1,61 @@
+// The GPUs, as paging sees them.
+#pragma once
+
+#include "../paging/listener.h"
+#include "gpus.h"
+
+namespace metalheap::cuda {
+
+inline void free_block(void* address);
+
+class Backend final : public paging::Backend {
+ public:
+  // Once. False if torch's tensors cannot be followed.
+  static bool start(Gpus& gpus) {
+    instance_ = new Backend(gpus);
+    paging::Listener::start(*instance_);
+    if (patches::TensorAccess::install(c10::kCUDA, &note_access)) return true;
+    for (c10::DeviceIndex device = 0; device < gpus.count(); ++device) {
+      mh_declare_stream(gpus.heap(device), MH_EVERY_STREAM);
+    }
+    return false;
+  }
+
+  c10::DeviceType type() const override { return c10::kCUDA; }
+  c10::DeviceIndex count() const override { return gpus_.count(); }
+  mh_allocator* heap(c10::DeviceIndex device) override { return gpus_.heap(device); }
+  c10::DeleterFnPtr deleter() const override { return &free_block; }
+
+  mh_stream current_stream(c10::DeviceIndex device) override {
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
+    gpus_.streams(device).note(stream);
+    return name_of(stream);
+  }
+
+  bool is_capturing(c10::DeviceIndex device) override {
+    const auto stream = reinterpret_cast<cudaStream_t>(current_stream(device));
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    return stream && (cudaStreamIsCapturing(stream, &status) != cudaSuccess || status);
+  }
+
+  void note_move(void* from, void* to, c10::DeviceIndex device) override {
+    gpus_.note_move(from, to, device);
+  }
+
+ private:
+  explicit Backend(Gpus& gpus) : gpus_(gpus) {}
+
+  // A stream that only reads and writes tensors asks for no memory, so only this shows it.
+  static void note_access(c10::StorageImpl& storage, const void* site) {
+    if (storage._mutable_data_ptr_no_checks().get_deleter() != &free_block) return;
+    const c10::DeviceIndex device = storage.device().index();
+    if (paging::Listener::storages().is_orphan()) return;
+    instance_->gpus_.streams(device).note(c10::cuda::getCurrentCUDAStream(device));
+    paging::Listener::note_access(storage, site);
+  }
+
+  static inline Backend* instance_ = nullptr;
+  Gpus& gpus_;
+};
+
+}  // namespace metalheap::cuda

@@ -1,0 +1,125 @@
+// Tells a listener before a method of torch's storages can get at an address. It is part of the
+// Python module.
+//
+// torch.compile knows some of these methods by their identity, and would trace a wrapper in Python.
+// So each keeps its object, and gets another C function.
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "../../python/allocator.h"
+
+namespace py = pybind11;
+
+namespace metalheap {
+namespace {
+
+constexpr size_t kMostHooks = 48;
+
+struct Hook {
+  PyMethodDef definition;
+  PyCFunction original;
+};
+
+// The adapter's metalheap_note_storage_method.
+using StorageListener = bool (*)(void* storage, bool only_compares);
+
+StorageListener storage_listener = nullptr;
+PyTypeObject* storage_type = nullptr;
+std::array<Hook, kMostHooks> hooks;
+binaryfunc original_subscript = nullptr;
+
+// The attribute `_cdata`.
+void* payload(PyObject* object) { return *reinterpret_cast<void**>(object + 1); }
+
+// torch.save uses each storage's address only as a key, to find those that share one.
+bool is_saving() {
+  PyFrameObject* frame = PyEval_GetFrame();
+  if (!frame) return false;
+  const auto code =
+      py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  const auto ends_with = [](PyObject* text, const char* ending) {
+    return PyUnicode_Tailmatch(text, py::str(ending).ptr(), 0, PY_SSIZE_T_MAX, 1) == 1;
+  };
+  const auto* fields = reinterpret_cast<PyCodeObject*>(code.ptr());
+  return PyUnicode_CompareWithASCIIString(fields->co_name, "persistent_id") == 0 &&
+         ends_with(fields->co_filename, "torch/serialization.py");
+}
+
+void announce(PyObject* value) {
+  if (value && PyObject_TypeCheck(value, storage_type)) storage_listener(payload(value), false);
+}
+
+template <size_t kIndex>
+PyObject* intercept(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  const Hook& hook = hooks[kIndex];
+  if (hook.definition.ml_name == std::string_view("data_ptr") && is_saving() &&
+      storage_listener(payload(self), true)) {
+    // No other storage can share a movable one's address, so any lasting number of its own will do.
+    return PyLong_FromVoidPtr(payload(self));
+  }
+  announce(self);
+  const bool has_tuple = arguments && PyTuple_Check(arguments) && PyTuple_GET_SIZE(arguments) > 0;
+  announce(has_tuple ? PyTuple_GET_ITEM(arguments, 0) : arguments);
+  if (!(hook.definition.ml_flags & METH_KEYWORDS)) return hook.original(self, arguments);
+  return reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void (*)()>(hook.original))(
+      self, arguments, keywords);
+}
+
+template <size_t kIndex>
+PyObject* intercept_without_keywords(PyObject* self, PyObject* arguments) {
+  return intercept<kIndex>(self, arguments, nullptr);
+}
+
+template <size_t... kIndices>
+PyCFunction interceptor(size_t index, bool has_keywords, std::index_sequence<kIndices...>) {
+  const std::array with{reinterpret_cast<void (*)()>(&intercept<kIndices>)...};
+  const std::array without{&intercept_without_keywords<kIndices>...};
+  return has_keywords ? reinterpret_cast<PyCFunction>(with[index]) : without[index];
+}
+
+// A slice is a storage around the same address.
+PyObject* intercept_subscript(PyObject* self, PyObject* index) {
+  if (PySlice_Check(index)) announce(self);
+  return original_subscript(self, index);
+}
+
+PyMethodDef*& definition_of(py::handle method) {
+  return reinterpret_cast<PyMethodDescrObject*>(method.ptr())->d_method;
+}
+
+// Once. Changes nothing, and returns false, unless storages are laid out as the example shows.
+bool hook_storage_methods(uintptr_t listener, py::object storage, const py::list& methods,
+                          py::handle subscript) {
+  const auto is_hookable = [](py::handle method) {
+    return Py_IS_TYPE(method.ptr(), &PyMethodDescr_Type) &&
+           !(definition_of(method)->ml_flags & METH_FASTCALL);
+  };
+  if (storage_listener || methods.size() > kMostHooks ||
+      !std::all_of(methods.begin(), methods.end(), is_hookable) ||
+      !Py_IS_TYPE(subscript.ptr(), &PyWrapperDescr_Type) ||
+      reinterpret_cast<uintptr_t>(payload(storage.ptr())) != storage.attr("_cdata").cast<uintptr_t>()) {
+    return false;
+  }
+  storage_listener = reinterpret_cast<StorageListener>(listener);
+  storage_type = Py_TYPE(storage.ptr());
+  for (size_t index = 0; index < methods.size(); ++index) {
+    PyMethodDef*& definition = definition_of(methods[index]);
+    Hook& hook = hooks[index] = {*definition, definition->ml_meth};
+    hook.definition.ml_meth = interceptor(index, definition->ml_flags & METH_KEYWORDS,
+                                          std::make_index_sequence<kMostHooks>());
+    definition = &hook.definition;
+  }
+  void*& wrapped = reinterpret_cast<PyWrapperDescrObject*>(subscript.ptr())->d_wrapped;
+  original_subscript = reinterpret_cast<binaryfunc>(
+      std::exchange(wrapped, reinterpret_cast<void*>(&intercept_subscript)));
+  return true;
+}
+
+}  // namespace
+
+void bind_storage_methods(py::module_& module) {
+  module.def("hook_storage_methods", &hook_storage_methods);
+}
+
+}  // namespace metalheap

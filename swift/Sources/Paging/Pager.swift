@@ -1,0 +1,132 @@
+import HeapCore
+
+/// Decides where an allocator's large blocks live once they do not all fit.
+///
+/// With a client, it hears which blocks each operator uses, and moves them just ahead of need.
+/// Where a move changes an address, the client makes one call at a time. Without one, it can only
+/// choose which new blocks spill. A forked child leaves it alone.
+///
+/// Its lock guards its own state, and comes before the allocator's. No mover runs under it.
+public final class Pager: @unchecked Sendable {
+  /// It owns the pager.
+  unowned let allocator: Allocator
+  let movers: [any Mover]
+  let files: (any Hinting)?
+  private let streams: (any StreamOrdering)?
+  let lock = Lock()
+  var state: PagerState
+  private let generation = Allocator.forkGeneration
+
+  /// Gives the allocator a pager, unless nothing on its device would gain by one.
+  @discardableResult
+  public static func attach(to allocator: Allocator) -> Pager? {
+    var movers: [any Mover] = []
+    if let device = allocator.device as? any Hinting { movers.append(HintMover(device: device)) }
+    if (allocator.device as? any Copying)?.canCopy == true {
+      movers.append(CopyMover(allocator: allocator))
+    }
+    guard !movers.isEmpty || allocator.traits.paysForEachSpilledAccess else { return nil }
+    return Pager(allocator, movers: movers)
+  }
+
+  init(_ allocator: Allocator, movers: [any Mover]) {
+    (self.allocator, self.movers) = (allocator, movers)
+    files = allocator.device as? any Hinting
+    streams = allocator.device as? any StreamOrdering
+    state = PagerState(allocator, methods: movers.map { $0.method })
+    allocator.reclaimer = self
+  }
+
+  deinit { lock.destroy() }
+
+  public var totals: Totals {
+    guard !isInChild else { return Totals() }
+    var totals = lock.holding { state.totals }
+    if let device = allocator.device as? any Copying {
+      totals.waitedNanoseconds += allocator.withDeviceStill { device.idleNanoseconds }
+    }
+    return totals
+  }
+
+  /// With nil, it forgets every block, and each stays where it is. So it does if no block can move.
+  public func connect(_ client: Client?) {
+    guard !isInChild, !movers.isEmpty else { return }
+    lock.holding { state.connect(client) }
+  }
+
+  /// Before an operator runs on `stream`, with its inputs. With a use that has a reason to be
+  /// pinned, also before its address is given out.
+  public func begin(_ uses: inout [Use], on stream: Stream = 0) {
+    guard let client = observingClient else { return }
+    let isCapturing = isCapturing(stream)
+    var (preparation, load) = lock.holding { state.prepare(&uses, isCapturing: isCapturing) }
+    for use in uses where use.isWritten { willWrite(use) }
+    run(client) { planner in
+      guard var remaining = preparation else { return [] }
+      defer { preparation = remaining }
+      return planner.next(for: &remaining, load)
+    }
+    pin(uses, on: stream, isCapturing: isCapturing)
+  }
+
+  /// After it, with its inputs and its outputs.
+  public func end(_ name: UInt32, _ uses: inout [Use], on stream: Stream = 0) {
+    if isInChild { return state.client?.setObserving(false) ?? () }
+    guard let client = observingClient else { return }
+    if !uses.isEmpty {
+      let isCapturing = isCapturing(stream)
+      let outlook = lock.holding { state.identify(&uses, endsOperator: true) }
+      pin(uses, on: stream, isCapturing: isCapturing)
+      let planned = lock.holding { state.advance(past: name, uses, outlook) }
+      discardOutdatedCopies()
+      if let (evictions, load) = planned, !isCapturing {
+        for action in evictions { perform(action, client) }
+        run(client) { $0.nextFetch(load) }
+      }
+    }
+    lock.holding { state.countOperator() }
+  }
+
+  /// The storage at `address`, whose origin was a file, is gone.
+  public func forgetMapping(at address: Address) {
+    if !isInChild { lock.holding { state.forgetMapping(at: address) } }
+  }
+
+  var isInChild: Bool { Allocator.forkGeneration != generation }
+
+  var observingClient: Client? {
+    isInChild ? nil : lock.holding { state.isObserving ? state.client : nil }
+  }
+
+  /// The default stream cannot be captured, so the driver need not be asked.
+  private func isCapturing(_ stream: Stream) -> Bool {
+    stream != 0 && streams?.isCapturing(stream) == true
+  }
+
+  /// Readies a block that has a file behind it.
+  private func willWrite(_ use: Use) {
+    guard files != nil else { return }
+    if use.origin == .file {
+      guard use.reached >= use.size, let needsFile = lock.holding({ state.needsSpillFile(use) })
+      else { return }
+      let isAdopted = needsFile && allocator.adopt(use.bytes)
+      lock.holding { state.noteWrite(toMapping: use, isAdopted: isAdopted) }
+    } else if use.isWhole, lock.holding({ state.entry(at: use.address)?.isClean == true }) {
+      // Its pages are closed to writing, so they would fault in any case.
+      allocator.mapAfresh(use.address)
+    }
+  }
+
+  private func pin(_ uses: [Use], on stream: Stream, isCapturing: Bool) {
+    guard let streams else { return }
+    let pinned = lock.holding { state.pin(uses, on: stream, isCapturing: isCapturing) }
+    discardOutdatedCopies()
+    for entry in pinned {
+      allocator.publish(entry.address, from: stream)
+      // Programs count on a freed block staying unwritten until their next kernel on its stream,
+      // and so do not record another. A fetch could write it sooner.
+      guard entry.stream != stream, !isCapturing else { continue }
+      try? allocator.recordStream(streams.isDeclared(stream) ? stream : .every, on: entry.address)
+    }
+  }
+}

@@ -1,0 +1,271 @@
+import HeapCore
+
+/// All that a pager's lock guards. It keeps the planner in step with the allocator and the client.
+struct PagerState {
+  private unowned let allocator: Allocator
+  private let files: (any Hinting)?
+  private let streams: (any StreamOrdering)?
+  private(set) var client: Client?
+  private(set) var isObserving = false
+  var planner: Planner
+  private var gate = ObservationGate()
+  private var pins = Pins()
+  private var mappedFiles = MappedFiles()
+  private var fileRoom = FileRoom()
+  private var counts = Totals()
+  /// Since blocks began to move.
+  private var operators = 0
+  private var strandedBytes = 0
+
+  init(_ allocator: Allocator, methods: [Method]) {
+    self.allocator = allocator
+    files = allocator.device as? any Hinting
+    streams = allocator.device as? any StreamOrdering
+    planner = Planner(methods: methods, pageSize: allocator.traits.pageSize)
+  }
+
+  var totals: Totals {
+    var totals = counts
+    totals.pinned = pins.atPeak
+    return totals
+  }
+
+  func entry(at address: Address) -> Residency.Entry? {
+    planner.residency.block(at: address).flatMap { planner.residency.entries[$0] }
+  }
+
+  // MARK: Observing
+
+  mutating func connect(_ new: Client?) {
+    guard (new == nil) != (client == nil) else { return }
+    stopObserving(alarm: nil)
+    client = new
+    startObserving()
+  }
+
+  mutating func countOperator() {
+    gate.countOperator()
+    guard gate.shouldStop, isObserving else { return }
+    let outlook = catchUp()
+    // A trace's uses would be of no use with gaps in them.
+    if records(outlook) { return gate.note(live: 0, isPaging: true) }
+    stopObserving(alarm: gate.stop(live: outlook.counts.live))
+  }
+
+  private mutating func startObserving() {
+    guard !isObserving, let client else { return }
+    isObserving = true
+    client.setObserving(true)
+  }
+
+  private mutating func stopObserving(alarm: Int?) {
+    allocator.watchNothing(alarm: alarm)
+    if exchange(&isObserving, with: false) { client?.setObserving(false) }
+    planner = Planner(methods: planner.methods, pageSize: allocator.traits.pageSize)
+    (mappedFiles, strandedBytes) = (MappedFiles(), 0)
+    pins.forgetBlocks()
+  }
+
+  // MARK: Requests
+
+  mutating func takeNotice(of demand: Demand) -> Remedy {
+    startObserving()
+    catchUp()
+    return planner.place(demand)
+  }
+
+  mutating func placeBeyondLimit(_ demand: Demand) -> Remedy {
+    let isFollowed = allocator.traits.paysForEachSpilledAccess
+    if isFollowed { allocator.setWatchesAll(true) }
+    return planner.placeBeyondLimit(demand, isFollowed: isFollowed)
+  }
+
+  /// Hears what has been allocated and freed since the last look.
+  @discardableResult
+  mutating func catchUp(restartsPeak: Bool = false) -> Allocator.Outlook {
+    let (outlook, wasPlacing) = (allocator.outlook(restartsPeak: restartsPeak), isPlacing)
+    for change in outlook.changes {
+      if isPlacing { planner.note(change, limit: outlook.counts.limit) }
+      if change.size == 0 { forget(change.address) }
+    }
+    if wasPlacing && !isPlacing { allocator.setWatchesAll(false) }
+    return outlook
+  }
+
+  private var isPlacing: Bool { planner.placement != nil }
+
+  private mutating func forget(_ address: Address) {
+    guard let block = planner.residency.block(at: address) else { return }
+    planner.remove(block)
+    pins.remove(block)
+  }
+
+  // MARK: Operators
+
+  mutating func prepare(_ uses: inout [Use], isCapturing: Bool) -> (Planner.Preparation?, Load) {
+    let outlook = identify(&uses, endsOperator: false)
+    return (isCapturing ? nil : planner.prepare(for: accesses(of: uses)), load(outlook))
+  }
+
+  /// Forgets the blocks that have ended, and learns of new ones.
+  mutating func identify(_ uses: inout [Use], endsOperator: Bool) -> Allocator.Outlook {
+    let outlook = catchUp(restartsPeak: endsOperator)
+    for index in uses.indices where uses[index].size > 0 {
+      let address = uses[index].address
+      uses[index].block = planner.residency.block(at: address) ?? meet(&uses[index], outlook)
+      if mappedFiles.contains(address) { uses[index].origin = .file }
+    }
+    return outlook
+  }
+
+  /// Returns the blocks that must keep their addresses.
+  mutating func pin(_ uses: [Use], on stream: Stream, isCapturing: Bool) -> [Residency.Entry] {
+    let keeping = planner.methods.set { planner.methods[$0].keepsAddress }
+    return uses.compactMap { use in
+      guard let block = use.block, let entry = planner.residency.entries[block],
+        let reason = use.pinReason ?? reasonToPin(entry, on: stream, isCapturing: isCapturing)
+      else { return nil }
+      planner.residency.setMethods(of: block, to: entry.methods.intersection(keeping))
+      pins.add(block, size: entry.size, reason: reason)
+      return entry
+    }
+  }
+
+  /// Nil if the operator did nothing that the planner follows.
+  mutating func advance(past name: UInt32, _ uses: [Use], _ outlook: Allocator.Outlook)
+    -> (evictions: [Action], load: Load)?
+  {
+    for use in uses {
+      guard let block = use.block, let entry = planner.residency.entries[block] else { continue }
+      if entry.place == .offloaded { counts.reachedOffloaded += min(use.reached, use.size) }
+      if isWritten(use) { planner.residency.noteWrite(to: block) }
+      if use.isWhole && planner.methods[entry.method].isFaultedIn {
+        planner.residency.markResident(block)
+      }
+    }
+    if outlook.hasMoved { survey() }
+    let (accesses, load) = (accesses(of: uses), load(outlook))
+    gate.note(live: outlook.counts.live + outlook.transient, isPaging: planner.isNeeded(load))
+    guard !accesses.isEmpty else { return nil }
+    if records(outlook) { record(name, uses) }
+    if let period = planner.period, files == nil {
+      planner.margin.countOperator(
+        of: period, remapped: outlook.remapped, limit: outlook.counts.limit)
+    }
+    defer { counts.period = planner.period ?? counts.period }
+    return (planner.advance(past: name, accesses, load), load)
+  }
+
+  mutating func note(_ outcome: Outcome, of action: Action) {
+    switch outcome {
+    case .started(_, let bytes):
+      if case .evict = action.kind { counts.written += bytes } else { counts.fetched += bytes }
+    case .finished(_, let waited):
+      counts.waitedNanoseconds += waited
+      // A block that was freed a moment ago may have had the new address.
+      catchUp()
+    case .ready, .refused: break
+    }
+    planner.note(outcome, of: action)
+  }
+
+  mutating func load(_ outlook: Allocator.Outlook) -> Load {
+    guard let files else {
+      let limit = outlook.counts.limit
+      return Load(
+        footprint: outlook.taken + strandedBytes + planner.residency.offloadedBytes,
+        room: limit - planner.margin.bytes(of: limit), transient: outlook.transient)
+    }
+    let bytes = outlook.counts.spilled + mappedFiles.fileBytes
+    if bytes > 0 { fileRoom.update(at: monotonicNanoseconds()) { files.roomForFiles } }
+    return Load(footprint: bytes, room: fileRoom.bytes)
+  }
+
+  private func reasonToPin(_ entry: Residency.Entry, on stream: Stream, isCapturing: Bool)
+    -> String?
+  {
+    if isCapturing { return "used in a graph" }
+    if entry.stream != stream { return "used on a second stream" }
+    // It may be destroyed before a copy is ordered on it.
+    return stream == 0 || streams?.isDeclared(stream) == true ? nil : "used on an external stream"
+  }
+
+  /// Where a stale copy could take a block's place, a write that is only possible counts too.
+  private func isWritten(_ use: Use) -> Bool { use.isWritten || use.mayBeWritten && files == nil }
+
+  private func accesses(of uses: [Use]) -> [Access] {
+    var seen: Set<BlockID> = []
+    return uses.compactMap { use in
+      guard use.isWhole, let block = use.block, let entry = planner.residency.entries[block],
+        seen.insert(block).inserted
+      else { return nil }
+      return Access(
+        block: block, size: entry.size, isWritten: isWritten(use), isNew: use.isNew,
+        methods: entry.methods, passes: use.passes)
+    }
+  }
+
+  private mutating func meet(_ use: inout Use, _ outlook: Allocator.Outlook) -> BlockID? {
+    // Until a file backs something, a kernel has nothing to be told.
+    let isIdle = files != nil && outlook.counts.spilled == 0 && mappedFiles.isEmpty
+    if isIdle && (use.isNew || (try? allocator.describe(use.address)) != nil) { return nil }
+    var entry = Residency.Entry(address: use.address, size: use.size, methods: [])
+    var isFileBacked = true
+    if let (requested, isSpilled, stream) = allocator.watch(use.address) {
+      (entry.size, entry.stream, isFileBacked) = (requested, stream, isSpilled && files != nil)
+      if isSpilled && !isFileBacked { entry.place = .offloaded }
+    } else if (files as? any Adopting)?.isMappedFromFile(use.bytes) == true {
+      entry.isClean = true
+      mappedFiles.add(use.address, size: use.size)
+    } else {
+      use.origin = .other
+      return nil
+    }
+    // Anyone may have the address of a block that was not seen being made.
+    entry.methods = planner.methods.set {
+      planner.methods[$0].isFaultedIn ? isFileBacked : use.isNew
+    }
+    return planner.residency.add(entry)
+  }
+
+  /// A job that moves blocks adds no pages, so no request would see that others have given memory
+  /// back.
+  private mutating func survey() {
+    operators &+= 1
+    if operators % Tuning.operatorsPerStrandedCount == 0 { strandedBytes = allocator.strandedBytes() }
+    if operators % Tuning.operatorsPerLimitUpdate == 0 { allocator.updateLimit() }
+  }
+
+  /// Only a GPU's plan can be replayed.
+  private func records(_ outlook: Allocator.Outlook) -> Bool { outlook.isRecording && files == nil }
+
+  private func record(_ name: UInt32, _ uses: [Use]) {
+    let events = uses.filter { $0.isWhole && $0.origin == nil }.map {
+      (Event.Kind.use, $0.address, isWritten($0) ? 1 : 0, Stream($0.passes))
+    }
+    allocator.record([(.operator, 0, Int(name), 0)] + events)
+  }
+
+  // MARK: Mapped files
+
+  mutating func forgetMapping(at address: Address) {
+    guard mappedFiles.contains(address) else { return }
+    mappedFiles.remove(address)
+    forget(address)
+  }
+
+  /// Whether a mapping that is about to be written would pass the limit where it lies. Nil if it
+  /// has a spill file already.
+  func needsSpillFile(_ use: Use) -> Bool? {
+    mappedFiles.anonymousBytes(afterWriting: use.address).map {
+      $0 > allocator.roomBesideHeaps(held: mappedFiles.anonymousBytes)
+    }
+  }
+
+  mutating func noteWrite(toMapping use: Use, isAdopted: Bool) {
+    mappedFiles.noteWrite(to: use.address, isAdopted: isAdopted)
+    if isAdopted { counts.adopted += use.size }
+    guard let block = use.block else { return }
+    planner.residency.setMethods(of: block, to: planner.methods.set { _ in isAdopted })
+  }
+}

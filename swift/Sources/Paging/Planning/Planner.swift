@@ -1,0 +1,286 @@
+import HeapCore
+
+/// Decides where every large block is: by the plan while the program follows it, and on demand
+/// otherwise. It calls nothing. Each `next` gives a few actions, and is asked again with their
+/// outcomes noted, until it gives none.
+struct Planner {
+  /// What is left to do before an operator runs.
+  struct Preparation {
+    fileprivate var inputs: [BlockID]
+    fileprivate var missing: ArraySlice<BlockID>
+  }
+
+  private enum Room {
+    case enough, impossible
+    case after([Action])
+  }
+
+  let methods: [Method]
+  var residency = Residency()
+  var margin: Margin
+  /// For the blocks that no method can move. Only while the program keeps passing the limit.
+  var placement: Placement?
+  /// Of the operators that are running.
+  private var inputs: Set<BlockID> = []
+  /// Those for which a mover has said no since the latest operator began or ended.
+  private var refused: Set<BlockID> = []
+  private var predictor = Predictor()
+  private var plan: Plan?
+  /// The blocks that are offloaded or leaving and have a next use, the soonest last.
+  private var awaited: [(due: Int, block: BlockID)] = []
+  /// The need that is being fetched for, and when its fetches stop waiting for places.
+  private var patience = (due: 0, until: 0)
+  /// At its most, during the latest operator.
+  private var latestFootprint = 0
+  /// Whether requests fail unless the planner makes room. Otherwise the system does.
+  private let makesRoom: Bool
+  private var hasMetLimit = false
+
+  init(methods: [Method], pageSize: Int) {
+    self.methods = methods
+    margin = Margin(pageSize: pageSize)
+    makesRoom = methods.contains { !$0.isFaultedIn }
+  }
+
+  var period: Int? { plan?.step.count }
+
+  /// A job that has met its limit is likely to again, as when its shapes vary.
+  func isNeeded(_ load: Load) -> Bool {
+    residency.offloadedBytes > 0 || placement != nil
+      || load.footprint > load.room / (makesRoom && hasMetLimit ? 2 : 1)
+  }
+
+  /// The resident blocks that could be given another place just now.
+  var idleAddresses: Set<Address> {
+    residency.entries.reduce(into: []) {
+      let (block, entry) = $1
+      guard entry.isMovable, entry.place == .resident, !inputs.contains(block) else { return }
+      $0.insert(entry.address)
+    }
+  }
+
+  mutating func remove(_ block: BlockID) {
+    residency.remove(block)
+    predictor.forget(block)
+  }
+
+  // MARK: Before an operator
+
+  /// Nil if nothing has to be done.
+  mutating func prepare(for accesses: [Access]) -> Preparation? {
+    hasMetLimit = hasMetLimit || residency.offloadedBytes > 0
+    guard isPaging, !accesses.isEmpty else { return nil }
+    let wanted = accesses.filter { !isReadInPlace($0) }.map { $0.block }
+    inputs.formUnion(wanted)
+    refused.removeAll(keepingCapacity: true)
+    for block in wanted where residency.entries[block]?.isLeaving == true {
+      residency.markResident(block)
+    }
+    let missing = wanted.filter {
+      residency.entries[$0].map { $0.isMissing && !methods[$0.method].isFaultedIn } ?? false
+    }
+    return Preparation(inputs: wanted, missing: missing[...])
+  }
+
+  /// Brings the operator's inputs back, and makes room for its outputs.
+  mutating func next(for preparation: inout Preparation, _ load: Load) -> [Action] {
+    while let block = preparation.missing.first {
+      let room = room(for: residency.entries[block]?.size ?? 0, load)
+      if case .after(let actions) = room { return actions }
+      preparation.missing.removeFirst()
+      // What finds no room is read where it is.
+      if case .enough = room { return [Action(.fetch(canWait: false), block)] }
+    }
+    if makesRoom, case .after(let actions) = room(for: 0, load) { return actions }
+    let arriving = preparation.inputs.filter { residency.entries[$0]?.isArriving == true }
+    guard arriving.isEmpty else { return arriving.map { Action(.finish, $0) } }
+    guard let (plan, cursor) = following else { return [] }
+    let outputs = latestFootprint + plan.growth(after: cursor) - load.footprint
+    return spare(load) < max(0, outputs) ? finishingDeparture() : []
+  }
+
+  // MARK: During one
+
+  /// For a request that has found no room. Returns the spare bytes to aim for.
+  mutating func noteShortage(of bytes: Int, _ load: Load) -> Int {
+    refused.removeAll(keepingCapacity: true)
+    if spare(load) >= bytes { margin.noteShortfall() }
+    // Part pages and other streams can hold room that the count takes for spare.
+    return max(bytes, spare(load) + 1)
+  }
+
+  mutating func next(toFree goal: Int, for bytes: Int, _ load: Load) -> [Action] {
+    let least = bytes - load.room / Tuning.hiddenRoomDivisor
+    if case .after(let actions) = room(for: goal, load, atLeast: least) { return actions }
+    return []
+  }
+
+  // MARK: After it
+
+  /// Learns from an operator that has run, and returns the evictions that the plan has there.
+  mutating func advance(past name: UInt32, _ accesses: [Access], _ load: Load) -> [Action] {
+    inputs.removeAll(keepingCapacity: true)
+    refused.removeAll(keepingCapacity: true)
+    latestFootprint = load.footprint + load.transient
+    var uses = predictor.observe(name, accesses, footprint: latestFootprint)
+    guard isPaging else { return [] }
+    var actions: [Action] = []
+    if let period = predictor.period, isPlanStale(period: period, load) {
+      actions = replan(period: period, load)
+      uses = predictor.history[time: predictor.now].uses
+    }
+    for (access, use) in zip(accesses, uses ?? 0..<0) {
+      if let method = plan?.evictAfterUse[use] { actions += eviction(of: access.block, by: method) }
+    }
+    return actions
+  }
+
+  /// Fetches in the order of need, and each block as soon as it could stay until it is used.
+  mutating func nextFetch(_ load: Load) -> [Action] {
+    guard let (plan, cursor) = following else { return [] }
+    let now = predictor.now
+    while let (due, block) = awaited.last {
+      if let entry = residency.entries[block], entry.isMissing || entry.isLeaving,
+        predictor.due(block) == due, due >= now - plan.step.count / Tuning.imminentDivisor
+      {
+        guard let kept = plan.roomToKeep(after: cursor, within: due - now),
+          spare(load) + residency.leavingBytes >= entry.size + max(0, kept + load.transient)
+        else { return [] }
+        if entry.isLeaving && !methods[entry.method].isFaultedIn {
+          residency.markResident(block)
+        } else {
+          // Ending a departure halfway to the need leaves both copies time to overlap work.
+          if spare(load) < entry.size || entry.isLeaving,
+            let oldest = residency.oldestDeparture(begunBy: now - (due - now))
+          {
+            return [Action(.finish, oldest)]
+          }
+          guard spare(load) >= entry.size else { return [] }
+          if entry.isMissing && !refused.contains(block) {
+            return [Action(.fetch(canWait: canWait(for: due)), block)]
+          }
+          guard due <= now + 1 else { return [] }
+        }
+      }
+      awaited.removeLast()
+    }
+    return []
+  }
+
+  // MARK: Outcomes
+
+  mutating func note(_ outcome: Outcome, of action: Action) {
+    let block = action.block
+    guard let entry = residency.entries[block] else { return }
+    switch (outcome, action.kind) {
+    case (.refused(let refusal), _):
+      refused.insert(block)
+      if action.kind == .finish { residency.noteWrite(to: block) }
+      if refusal == .forGood { residency.setMethods(of: block, to: []) }
+    case (.finished(let address, _), _):
+      residency.noteEndOfMove(of: block, at: address)
+      placement?.sites.noteMove(from: entry.address, to: address)
+      hasMetLimit = hasMetLimit || entry.isLeaving
+    case (_, .evict(let method)):
+      residency.noteDeparture(of: block, by: method, outcome.fence, now: predictor.now)
+      guard let due = predictor.due(block), let plan, plan.alwaysOffloaded[block] == nil else {
+        return
+      }
+      awaited.removeAll { $0.block == block }
+      awaited.insert((due, block), at: awaited.firstIndex { $0.due <= due } ?? awaited.count)
+    default:
+      residency.noteFetch(of: block, outcome.fence)
+    }
+  }
+
+  // MARK: Details
+
+  /// Where requests would fail, nothing moves until one really has.
+  private var isPaging: Bool { hasMetLimit || !makesRoom }
+
+  /// The plan and the place in it, while the program follows it.
+  private var following: (plan: Plan, cursor: Int)? {
+    guard let plan, let cursor = predictor.cursor, plan.covers(cursor) else { return nil }
+    return (plan, cursor)
+  }
+
+  private func isReadInPlace(_ access: Access) -> Bool {
+    guard let method = plan?.alwaysOffloaded[access.block] else { return false }
+    return methods[method].largestReadInPlace > 0 && access.passes == 1 && !access.isWritten
+  }
+
+  private func spare(_ load: Load) -> Int { load.room - load.footprint + residency.offloadedBytes }
+
+  private func isPlanStale(period: Int, _ load: Load) -> Bool {
+    guard let plan else { return true }
+    let part = Tuning.staleDivisor
+    guard predictor.history.end - plan.step.upperBound > period / part else { return false }
+    return following == nil || abs(predictor.scale - plan.scale) > plan.scale / Double(part)
+      || abs(load.room - plan.room) > plan.room / part
+  }
+
+  /// Returns the evictions whose intervals have begun already.
+  private mutating func replan(period: Int, _ load: Load) -> [Action] {
+    predictor.completeStep(from: predictor.history.end - period)
+    let plan = Plan(predictor, period: period, residency, methods, room: load.room)
+    self.plan = plan
+    awaited = residency.entries.compactMap { block, entry in
+      (entry.isMissing || entry.isLeaving) && plan.alwaysOffloaded[block] == nil
+        ? predictor.due(block).map { ($0, block) } : nil
+    }
+    awaited.sort(by: >)
+    let begun = plan.evictAfterUse.sorted(by: <).compactMap { use, method in
+      let block = predictor.history[use: use].block
+      let hasTime = predictor.due(block) ?? 0 > predictor.now + period / Tuning.imminentDivisor
+      return predictor.latestUse(of: block) == use && hasTime ? (key: block, value: method) : nil
+    }
+    return (plan.alwaysOffloaded.sorted(by: <) + begun)
+      .filter { residency.entries[$0.key]?.place == .resident }
+      .map { Action(.evict($0.value), $0.key) }
+  }
+
+  private func eviction(of block: BlockID, by method: MethodID) -> [Action] {
+    let isArriving = residency.entries[block]?.isArriving == true
+    return (isArriving ? [Action(.finish, block)] : []) + [Action(.evict(method), block)]
+  }
+
+  private mutating func finishingDeparture() -> [Action] {
+    residency.oldestDeparture().map { [Action(.finish, $0)] } ?? []
+  }
+
+  /// Evicts what will go unused longest for its price, unless not even `least` bytes could be had.
+  private mutating func room(for bytes: Int, _ load: Load, atLeast least: Int? = nil) -> Room {
+    guard spare(load) < bytes else { return .enough }
+    var expected = spare(load) + residency.leavingBytes
+    if expected < bytes {
+      var victims = residency.entries.compactMap { block, entry in
+        let isDirty = !entry.isClean || entry.place != .resident
+        guard entry.place == .resident || entry.isArriving, !inputs.contains(block),
+          !refused.contains(block),
+          let (method, price) = methods.cheapest(of: entry.methods, isWritten: isDirty)
+        else { return nil as (merit: Double, seniority: Int, size: Int, method: MethodID)? }
+        return (Double(predictor.idleTime(of: block)) / price, -block, entry.size, method)
+      }
+      guard victims.reduce(expected, { $0 + $1.size }) >= least ?? bytes else { return .impossible }
+      victims.sort(by: >)
+      var actions: [Action] = []
+      for victim in victims where expected < bytes {
+        actions += eviction(of: -victim.seniority, by: victim.method)
+        expected += victim.size
+      }
+      guard actions.isEmpty else { return .after(actions) }
+    }
+    let actions = finishingDeparture()
+    return actions.isEmpty ? .impossible : .after(actions)
+  }
+
+  private mutating func canWait(for due: Int) -> Bool {
+    let now = predictor.now
+    if patience.due != due { patience = (due, now + (due - now) / Tuning.patienceDivisor) }
+    return now < patience.until
+  }
+}
+
+extension Outcome {
+  fileprivate var fence: Fence { if case .started(let fence, _) = self { fence } else { 0 } }
+}
