@@ -58,7 +58,6 @@ class Samples(TorchDispatchMode):
         masks = [True] * 3
         self.add(aten.convolution.default, images, filters, new(4), *layout)
         self.add(aten._conj.default, new(4, 4, dtype=torch.complex64))
-        self.add(aten.conj.default, new(4, 4, dtype=torch.complex64))
         self.add(aten.contiguous.default, new(4, 4).T)
         self.add(aten.convolution_backward.default, images + 1, images, filters, [4], *layout, masks)
         norm = new(4, 8), new(4, 8), [8], new(4, 1), new(4, 1), new(8), new(8), masks
@@ -137,5 +136,3 @@ def calls_from_cpp(device):
     yield lambda: output.backward(gradient), watched
     yield lambda: (plain[...], plain[1:], plain.double(), plain[0].mT.reshape(1, 4, 6, 6)), [plain]
     yield lambda: (plain @ plain, torch.tensor([1.0])), [plain]
-    imaginary = plain * 1j
-    yield imaginary.conj, [imaginary]

@@ -32,7 +32,7 @@ enum class Kind {
 // place and over lists too.
 inline constexpr std::pair<Kind, std::string_view> kTable[] = {
     {Kind::kView,
-     " _conj _reshape_alias _unsafe_view alias as_strided broadcast_to chunk conj contiguous"
+     " _conj _reshape_alias _unsafe_view alias as_strided broadcast_to chunk contiguous"
      " detach diagonal empty_like expand expand_as flatten full_like imag is_same_size lift_fresh"
      " mT movedim narrow new_empty new_empty_strided new_full new_ones new_zeros numpy_T ones_like"
      " permute rand_like randn_like ravel real reshape reshape_as resolve_conj resolve_neg"

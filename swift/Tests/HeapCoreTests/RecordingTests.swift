@@ -17,7 +17,9 @@ import Testing
 
   @Test func aReaderGetsOnlyTheKindsThatItAskedFor() throws {
     let rig = try Rig(.host, limit: 8.mebibytes) { $0.permitExceedingSystemRAM = false }
-    try rig.heap.startRecording()
+    var options = RecordingOptions()
+    options.kinds = 1 << Event.Kind.held.rawValue | 1 << Event.Kind.alloc.rawValue
+    try rig.heap.startRecording(options)
     try rig.allocate(4.mebibytes)
     #expect(failure { try rig.allocate(6.mebibytes) }?.kind == .outOfMemory)
     #expect(events(of: rig.heap).map(\.kind) == [.held, .alloc])
