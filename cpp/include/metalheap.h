@@ -127,8 +127,8 @@ mh_status mh_record_stream(mh_allocator* allocator, void* address, mh_stream str
 #define MH_EVERY_STREAM ((mh_stream)0x7FFF)
 
 /* On CUDA, freed memory waits for all of the GPU's streams before it leaves its own, by a call that
- * spoils another library's graph capture. Once any stream is declared, it waits only for those that
- * are. They must never be destroyed. Declaring MH_EVERY_STREAM undoes this for good. */
+ * spoils another library's graph capture. Once any stream is declared, it and a flush wait only for
+ * those that are. They must never be destroyed. Declaring MH_EVERY_STREAM undoes this for good. */
 mh_status mh_declare_stream(mh_allocator* allocator, mh_stream stream);
 
 /* Lets another CUDA GPU read and write this allocator's blocks, present and future. */

@@ -1,5 +1,6 @@
 import ctypes
 import gc
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from metalheap import InstallError
 from metalheap._native import NativeAllocator
+from metalheap._torch.compiler import LIBRARY
 from metalheap._torch.cuda_adapter import header_flags
 from support import WERROR, build_once
 
@@ -41,11 +43,20 @@ def standin(compile_cpp):
 class Driver:
     """Queues work on GPU 0, as a program that uses the allocator would."""
 
-    def __init__(self):
+    def __init__(self, heap):
+        self.heap = heap
         self.library = ctypes.CDLL("libcuda.so.1")
         self.is_standin = hasattr(self.library, "standin_calls")
         self.context = self.make("cuDevicePrimaryCtxRetain", 0)
         self.call("cuCtxPushCurrent_v2", self.context)
+        self.declare(0)
+
+    def declare(self, stream):
+        """As the adapter does, if the run is to be like torch's."""
+        if os.environ.get("METALHEAP_TEST_DECLARES_STREAMS"):
+            words = map(ctypes.c_uint64, (self.heap.handle, stream))
+            assert ctypes.CDLL(LIBRARY).mh_declare_stream(*words) == 0
+        return stream
 
     def call(self, name, *arguments):
         words = [ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments]
@@ -57,7 +68,7 @@ class Driver:
         return result.value
 
     def stream(self):
-        return self.make("cuStreamCreate", 1)
+        return self.declare(self.make("cuStreamCreate", 1))
 
     def stall(self, stream, seconds=0.3):
         self.call("cuLaunchHostFunc", stream, ctypes.CDLL(None).usleep, int(seconds * 1e6))
@@ -98,7 +109,7 @@ def heap():
 @pytest.fixture
 def gpu(heap):
     gc.collect()  # Or an earlier test's heap could go while this one counts.
-    driver = Driver()
+    driver = Driver(heap)
     yield driver
     driver.wait()
     driver.make("cuCtxPopCurrent_v2")

@@ -24,12 +24,39 @@ def test_contract(standin):
     run_pytest("tests/contract", "-k", "cuda and not virtual", env=standin, at_least=36)
 
 
-def test_a_driver_that_cannot_fence_all_streams(standin, tmp_path):
+@pytest.fixture
+def older_driver(standin, tmp_path):
+    """One that cannot fence all streams at once."""
     library = Path(standin["LD_LIBRARY_PATH"], "libcuda.so.1").read_bytes()
     (tmp_path / "libcuda.so.1").write_bytes(library.replace(b"cuCtxRecordEvent", b"x" * 16))
-    others = "not failed_call"
-    older = {"LD_LIBRARY_PATH": str(tmp_path)}
-    run_pytest("tests/cuda/test_device.py", "-k", others, env=older, at_least=22)
+    return {"LD_LIBRARY_PATH": str(tmp_path)}
+
+
+def test_declared_streams_need_no_call_on_the_whole_context(older_driver):
+    declaring = {**older_driver, "METALHEAP_TEST_DECLARES_STREAMS": "1"}
+    others = "not (outlives or failed_call)"
+    run_pytest("tests/cuda/test_device.py", "-k", others, env=declaring, at_least=25)
+
+
+def test_on_an_older_driver_unknown_streams_are_awaited_by_a_flush(older_driver):
+    program = """
+        from ctypes import CDLL, byref, c_uint64 as word
+        from metalheap._native import NativeAllocator
+
+        heap, driver, handle = NativeAllocator("cuda"), CDLL("libcuda.so.1"), word()
+        driver.cuDevicePrimaryCtxRetain(byref(handle), 0)
+        driver.cuCtxPushCurrent_v2(handle)
+        driver.cuStreamCreate(byref(handle), 1)
+        block = heap.allocate(8 << 20)
+        driver.cuMemsetD8Async(word(block), 1, word(8), handle)
+        heap.free(block)
+        heap.empty_cache()
+        assert heap.stats()["in_flight"] == 8 << 20
+        heap.flush()
+        heap.empty_cache()
+        assert heap.stats()["held"] == 0
+    """
+    run_python(program, env=older_driver)
 
 
 def test_adapter(standin, compile_cpp):

@@ -85,6 +85,7 @@ class Adapter final : public caching::CUDAAllocator {
       if (name == 0 && stream.device_index() != block->device) {
         name = MH_DEFAULT_STREAM_OF(stream.device_index());
       }
+      gpus.streams(stream.device_index()).note(stream);
       check(mh_record_stream(gpus.heap(block->device), block->address, name));
     } else if (is_stock_in_use()) {
       stock->recordStream(data, stream);

@@ -123,7 +123,13 @@ void CUDACachingAllocator::CUDAAllocatorConfig::parseArgs(const std::string&) {}
 DeviceIndex current_device() { return ::current_device; }
 CUDAStream getCurrentCUDAStream(DeviceIndex) { return wrap(current_stream, ::current_device); }
 cudaStream_t CUDAStream::stream() const { return reinterpret_cast<cudaStream_t>(id() & ~1); }
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 15
+CUDAErrorLogCapture::CUDAErrorLogCapture() noexcept = default;
+void c10_cuda_check_implementation(int32_t error, const char*, const char*, uint32_t, bool,
+                                   CUDAErrorLogCapture*) {
+#else
 void c10_cuda_check_implementation(int32_t error, const char*, const char*, uint32_t, bool) {
+#endif
   TORCH_CHECK(error == 0, "CUDA error");
 }
 }  // namespace c10::cuda

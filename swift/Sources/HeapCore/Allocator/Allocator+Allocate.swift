@@ -56,14 +56,11 @@ extension Allocator {
     if size <= SizeClass.largest, pool == 0, allowsSlabs, let address = addSlab(for: request) {
       return address
     }
-    if watchlist.watchesAll && request.kind.isLarge {
-      let block = try climbLadder(request)
-      watchlist.noteStart(of: block, size: request.size, used: store.used)
-      return handOut(block, for: request, on: stream)
-    }
     if waitCallback != nil { try keepPace() }
-    let block =
-      if let cached = cachedBlock(for: request) { cached } else { try climbLadder(request) }
+    var isWatched: Bool { watchlist.watchesAll && request.kind.isLarge }
+    let cached = isWatched ? nil : cachedBlock(for: request)
+    let block = if let cached { cached } else { try climbLadder(request) }
+    if isWatched { watchlist.noteStart(of: block, size: request.size, used: store.used) }
     let address = handOut(block, for: request, on: stream)
     // At the limit each free must pass through the lock, to give memory back.
     if size > SizeClass.largest, pool == 0, allowsSlabs, !ledger.isAtALimit,

@@ -13,6 +13,7 @@ struct Placement {
   /// What was live throughout, and what else had to be resident at the peak.
   private var (base, others) = (0, 0)
   private var recentExcess = 0
+  private(set) var hasSpilled = false
 
   func shouldSpill(_ size: Int, limit: Int) -> Bool {
     guard let plannedSize = chosen[sites.site(of: size)] else { return false }
@@ -24,6 +25,7 @@ struct Placement {
   /// `change.used` leaves out what is offloaded.
   mutating func note(_ change: Change, limit: Int, isMovable: (Address) -> Bool) {
     guard change.size == 0 else {
+      hasSpilled = hasSpilled || change.isSpilled
       let staysResident = !change.isSpilled && chosen[sites.site(of: change.size)] != nil
       return sites.noteAllocation(change, isMarked: staysResident)
     }
@@ -54,8 +56,8 @@ extension Planner {
   /// For a request that nothing can move aside for. `isFollowed` says whether it matters which
   /// blocks spill.
   mutating func placeBeyondLimit(_ demand: Demand, isFollowed: Bool) -> Remedy {
-    let (limit, isFirst) = (demand.counts.limit, placement == nil)
-    if isFollowed && isFirst { placement = Placement() }
+    let (limit, isFirst) = (demand.counts.limit, placement?.hasSpilled != true)
+    if isFollowed && placement == nil { placement = Placement() }
     // A block that takes most of the room, such as a server's cache, spills only its excess. In a
     // loop its heap would be made afresh each time, so that is only for the block that begins it.
     let room = limit - demand.counts.resident - limit / Tuning.temporariesDivisor
