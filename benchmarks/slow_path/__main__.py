@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from benchmarks import part_tables
 from benchmarks.c_program import c_workload
 from metalheap._bench.suite import Suite
 
@@ -15,5 +16,6 @@ if __name__ == "__main__":
         make_workload=lambda name, _device, scale: c_workload(SOURCE, name, scale),
         peers=("metalheap",),
         devices=("cpu",),
+        more_tables=part_tables.render,
     )
     sys.exit(suite.main(__doc__))

@@ -29,7 +29,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setenv("MOCK_GPU_LOG", str(log))
 
     def run_command(options):
-        status = main([*options.split(), "--json", str(saved)])
+        status = main([*options.split(), "--output", str(saved)])
         return status, results.load(saved), list(map(json.loads, log.read_text().splitlines()))
 
     return run_command

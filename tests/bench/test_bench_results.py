@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import idle_table, part_tables
+from benchmarks.cuda.__main__ import main as cuda_main
 from metalheap._bench import results, tables
 from metalheap._bench.results import Failure, Measurement, Results
 from metalheap._cli import main
@@ -75,8 +77,28 @@ def test_the_baseline_has_a_column_but_is_never_the_fastest_peer(measured):
 def test_steps_are_compared_in_pairs():
     times = {"metalheap": [2, 4, 9], "default": [1, 3, 8], "slow": [9] * 3, "baseline": [1, 1, 4]}
     runs = [Measurement("a", peer, 1, part="speed", steps=steps) for peer, steps in times.items()]
-    (row,) = rows(tables.render(Results({}, list(times), {}, runs)), "a")
+    text = tables.render(Results({}, list(times), {}, runs), part_tables.render)
+    row = [cell for part in rows(text, "a") for cell in part]
     assert row == ["5.00 s", "4.00 s", "9.00 s", "2.00 s", "1.250 ± 0.000", "2.500 ± 0.577"]
+
+
+def test_idle_memory_is_set_beside_stocks():
+    runs = [
+        Measurement("a", peer, 1, peak_bytes=MIB, notes={idle_table.NOTE: idle * MIB})
+        for peer, idle in (("stock", 10), ("metalheap", 90))
+    ]
+    text = tables.render(Results({}, ["stock", "metalheap"], {}, runs), idle_table.render)
+    assert rows(text, "a")[-1] == ["10", "90"]
+    assert "idle memory is at most 1.1 times stock's plus 64 MiB on 0 of 1" in text
+
+
+def test_a_table_of_many_peers_goes_on_below_and_loses_no_cell():
+    peers = ["stock", *(f"allocator number {number}" for number in range(8))]
+    runs = [run(case, peer, 2.0) for case in ("a", "\x1b[2J" * 60) for peer in peers]
+    text = tables.render(Results({"Run": "\x1b[2J"}, peers, {}, runs))
+    assert max(len(line) for line in text.splitlines() if line.startswith("|")) <= 100
+    assert [cell for row in rows(text, "a") for cell in row].count("2.00 s (1.00x)") == 8
+    assert "\x1b" not in text
 
 
 def test_stored_host_results_open_whole(capsys):
@@ -97,7 +119,14 @@ def test_stored_cuda_results_open_whole(capsys):
     kept = leaves(json.loads(results.load(stored).to_json()))
     assert leaves(json.loads(stored.read_text())) - kept == {"metalheap-cuda-bench"}
     assert main(["bench", "--load", str(stored)]) == 0
+    listed = rows(capsys.readouterr().out, "bert")
+    assert ["metalheap", "speed time", "99.0 µs"] in listed
+    assert ["default", "memory held", "16,106,127,360"] in listed
+    assert ["default", "tight outcome", "out of memory"] in listed
+
+    assert cuda_main(["--load", str(stored)]) == 0
     text = capsys.readouterr().out
+    assert max(map(len, text.splitlines())) <= 100
     assert rows(text, "bert") == [
         ["99.0 µs", "100 µs", "107 µs", "93.3 µs", "1.061 ± 0.034"],
         ["1.010 (1.010)", "1.500 (1.500)", "1.020 (1.020)", "1.250 (1.250)", "10,240"],
@@ -114,7 +143,9 @@ def test_stored_cuda_results_open_whole(capsys):
         ('"digest": "', '"digest": "other', "bert gave a DIFFERENT RESULT on metalheap"),
         ('"finishes"', '"DIFFERENT"', "DIFFERENT"),
         ('"held"', '"other"', "it has no 'held' entry"),
-        ('"speed": {', '"speed": {"a": 1, ', "cannot load"),
+        ('"speed": {', '"speed": {"a": 1, ', "'a' has 1, which is not an object"),
+        ('"seconds": [', '"seconds": ["soon", ', "'seconds' has 'soon'"),
+        ('"is_right"', '"other"', "it has no 'is_right' entry"),
     ],
 )
 def test_wrong_cuda_results_fail_the_command(old, new, said, tmp_path, capsys):
@@ -163,10 +194,15 @@ def test_saved_results_load_and_plot_with_names_kept_as_text(measured, tmp_path,
     [
         ({"version": 2}, "version 2"),
         ({"format": "other"}, "does not hold benchmark results"),
-        ({"peers": [1]}, "1 is not text"),
-        ({"measurements": [{"case": "a", "peer": "stock", "seconds": "1"}]}, "not a measured"),
-        ({"measurements": [{"case": "a", "peer": "stock", "seconds": -1}]}, "not a measured"),
-        ({"measurements": [{"case": "a"}]}, "seconds"),
+        ({"peers": [1]}, "'peers' has 1, which is not text"),
+        ({"measurements": [{"case": "a", "peer": "stock", "seconds": "1"}]}, "'seconds' has '1'"),
+        ({"measurements": [{"case": "a", "peer": "stock", "seconds": -1}]}, "'seconds' has -1"),
+        ({"measurements": [{"case": "a", "peer": "stock"}]}, "no 'seconds' entry"),
+        ({"measurements": [{"colour": "red"}]}, "unknown field 'colour'"),
+        ({"measurements": [{"case": "a", "peer": "b", "seconds": 1, "notes": 2}]}, "'notes' has 2"),
+        ({"measurements": 3}, "'measurements' has 3, which is not a list"),
+        ({"failures": [None]}, "'failures' has None, which is not an object"),
+        ({"setup": []}, r"'setup' has [], which is not an object"),
     ],
 )
 def test_a_malformed_file_is_named_with_the_cause(measured, tmp_path, capsys, change, cause):

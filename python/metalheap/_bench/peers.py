@@ -14,7 +14,6 @@ METALHEAP = "metalheap"
 BASELINE = "baseline"
 OWN_BUILDS = (METALHEAP, BASELINE)
 
-_CUDA_SETTINGS = "PYTORCH_CUDA_ALLOC_CONF"
 _NEVER_RELEASE = (
     "oversize_threshold:1,background_thread:true,metadata_thp:auto,"
     "dirty_decay_ms:-1,muzzy_decay_ms:-1"
@@ -67,16 +66,9 @@ PEERS = {
         Peer("jemalloc", {"MALLOC_CONF": _NEVER_RELEASE}, "jemalloc", "libjemalloc2"),
         Peer("mimalloc", {}, "mimalloc", "libmimalloc2.0"),
         Peer(FLOOR, {"MALLOC_MMAP_THRESHOLD_": "65536"}),
-        Peer(METALHEAP, devices=("cpu", "mps", "cuda")),
-        Peer(CUDA_STOCK, devices=("cuda",)),
-        Peer("expandable", {_CUDA_SETTINGS: "expandable_segments:True"}, devices=("cuda",)),
-        Peer("cudaMallocAsync", {_CUDA_SETTINGS: "backend:cudaMallocAsync"}, devices=("cuda",)),
+        Peer(METALHEAP, devices=("cpu", "mps")),
     )
 }
-
-
-def peers_on(device: str) -> list[str]:
-    return [name for name, peer in PEERS.items() if device in peer.devices]
 
 
 def _find_library(name: str) -> str | None:

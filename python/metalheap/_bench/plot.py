@@ -6,12 +6,12 @@ import math
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from metalheap._bench.peers import METALHEAP, peers_on
+from metalheap._bench.peers import METALHEAP, PEERS
 from metalheap._bench.results import Results
 
 # Okabe and Ito's colours, with shapes too, so that the plot also reads in grey.
 _COLOURS = ("#000000", "#E69F00", "#0072B2", "#009E73", "#CC79A7", "#999999", "#D55E00")
-_STYLES = dict(zip(peers_on("cpu"), zip(_COLOURS, "os^vDP*", strict=True), strict=True))
+_STYLES = dict(zip(PEERS, zip(_COLOURS, "os^vDP*", strict=True), strict=True))
 
 
 def draw(results: Results, image_format: str) -> bytes:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from metalheap._bench import cuda_format
+from metalheap._bench.fields import expect, expect_figures, from_fields
 from metalheap._bench.peers import CUDA_STOCK, STOCK
 
 FORMAT = "metalheap-bench"
@@ -47,18 +48,21 @@ class Measurement:
     outcome: str = ""
 
     def __post_init__(self) -> None:
-        _require_text(self.case, self.peer, self.digest or "", self.part, self.outcome)
+        for name in ("case", "peer", "part", "outcome"):
+            expect(str, name, getattr(self, name))
+        expect(str, "digest", self.digest or "")
+        expect(bool, "per_call", self.per_call)
         if self.part not in _PARTS:
-            raise ValueError(f"{self.part!r} is no part of a benchmark")
-        figures = [self.seconds, self.peak_bytes or 0, self.page_faults or 0, *self.steps]
+            raise ValueError(f"'part' is {self.part!r}, which is no part of a benchmark")
+        expect_figures("seconds", [self.seconds])
+        expect_figures("peak_bytes", [self.peak_bytes or 0])
+        expect_figures("page_faults", [self.page_faults or 0])
+        expect_figures("steps", self.steps)
+        for name, note in expect(dict, "notes", self.notes).items():
+            expect_figures(name, [note], least=-math.inf)
         for name in _PARTS[self.part]:
-            if name not in _ONLY_FOR_PARTS:
-                figures.append(abs(self.notes[name]))
-            elif not getattr(self, name):
+            if not (getattr(self, name) if name in _ONLY_FOR_PARTS else name in self.notes):
                 raise KeyError(name)
-        for figure in figures:
-            if not isinstance(figure, int | float) or not 0 <= figure < 1e30:
-                raise ValueError(f"{figure!r} is not a measured figure")
 
 
 @dataclass(frozen=True)
@@ -157,22 +161,21 @@ def load(path: Path) -> Results:
 
 def _from_document(document: Any) -> Results:
     if not isinstance(document, dict) or document.get("format") not in (FORMAT, cuda_format.FORMAT):
-        raise ValueError("it does not hold benchmark results")
+        raise ValueError(f"it does not hold benchmark results, as its 'format' is not {FORMAT!r}")
     if document["version"] != VERSION:
-        raise ValueError(f"it has version {document['version']}, and this reads version {VERSION}")
+        raise ValueError(
+            f"it has version {document['version']!r}, and this reads version {VERSION}"
+        )
     if document["format"] == cuda_format.FORMAT:
         document = cuda_format.convert(document)
-    _require_text(*document["peers"])
-    return Results(
-        setup=dict(document["setup"]),
-        peers=list(document["peers"]),
-        missing_peers=dict(document["missing_peers"]),
-        measurements=[Measurement(**entry) for entry in document["measurements"]],
-        failures=[Failure(**entry) for entry in document["failures"]],
+    setup, missing = (expect(dict, name, document[name]) for name in ("setup", "missing_peers"))
+    peers, runs, failures = (
+        expect(list, name, document[name]) for name in ("peers", "measurements", "failures")
     )
-
-
-def _require_text(*names: object) -> None:
-    for name in names:
-        if not isinstance(name, str):
-            raise TypeError(f"{name!r} is not text")
+    return Results(
+        setup,
+        [expect(str, "peers", peer) for peer in peers],
+        missing,
+        [from_fields(Measurement, "measurements", entry) for entry in runs],
+        [from_fields(Failure, "failures", entry) for entry in failures],
+    )

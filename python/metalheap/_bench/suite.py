@@ -8,12 +8,12 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from metalheap._bench import machine, results, runner, tables
-from metalheap._bench.peers import BASELINE, METALHEAP, PEERS, Peer, peers_on
+from metalheap._bench.peers import BASELINE, METALHEAP, PEERS, Peer
 from metalheap._bench.process import WorkloadFailedError
 from metalheap._output import is_special, write_whole
 
@@ -25,8 +25,9 @@ class Suite:
     name: str
     workloads: Sequence[str]
     make_workload: Callable[[str, str, float], runner.Workload]  # From name, device and scale.
-    peers: Sequence[str] = tuple(peers_on("cpu"))
+    peers: Sequence[str] = tuple(PEERS)
     devices: Sequence[str] = ("cpu", "mps")
+    more_tables: tables.MoreTables = tables.other_figures
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument
@@ -71,7 +72,7 @@ class Suite:
 
     def run(self, args: argparse.Namespace) -> int:
         if args.load:
-            return show(results.load(args.load), args.plot)
+            return show(results.load(args.load), args.plot, self.more_tables)
         device = args.device or (machine.default_device() if "mps" in self.devices else "cpu")
         plot = args.plot or args.output.with_suffix(".png")
         if args.output.resolve() == plot.resolve():
@@ -81,7 +82,7 @@ class Suite:
         peers, measured = prepare(args, device, run)
         workloads = [self.make_workload(name, device, args.scale) for name in args.workloads]
         findings = runner.run_all(workloads, peers, args.repeats, args.rest)
-        return collect(findings, measured, args.output, plot)
+        return collect(findings, measured, args.output, plot, self.more_tables)
 
     def main(self, description: str | None) -> int:
         """Runs the suite as a program of its own."""
@@ -90,9 +91,11 @@ class Suite:
         return explaining_errors(lambda: self.run(parser.parse_args()))
 
 
-def add_shared_arguments(parser: argparse.ArgumentParser, peers: Sequence[str]) -> None:
+def add_shared_arguments(
+    parser: argparse.ArgumentParser, peers: Sequence[str], known: Collection[str] = PEERS
+) -> None:
     add, usual = parser.add_argument, ", ".join(peers)
-    add("--peers", type=_some_of(PEERS), default=peers, metavar="A,B", help=f"default: {usual}")
+    add("--peers", type=_some_of(known), default=peers, metavar="A,B", help=f"default: {usual}")
     add(
         "--baseline",
         type=baseline,
@@ -109,17 +112,19 @@ def explaining_errors(main: Callable[[], int]) -> int:
         sys.exit(str(error))
 
 
-def prepare(args: argparse.Namespace, device: str, run: str) -> tuple[list[Peer], results.Results]:
+def prepare(
+    args: argparse.Namespace, device: str, run: str, known: Mapping[str, Peer] = PEERS
+) -> tuple[list[Peer], results.Results]:
     """The chosen peers that are present, and results that so far only describe the setup."""
     if args.output:
         _check_output(args.output)
-    missing = {name: why for name in args.peers if (why := PEERS[name].why_missing(device))}
+    missing = {name: why for name in args.peers if (why := known[name].why_missing(device))}
     notice = "; ".join(f"{name}, because {why}" for name, why in missing.items())
     if len(missing) == len(args.peers):
         raise ValueError(f"no chosen peer can run: {notice}")
     if missing:
         print(f"Leaving out {notice}.", file=sys.stderr)
-    peers = [PEERS[name] for name in args.peers if name not in missing]
+    peers = [known[name] for name in args.peers if name not in missing]
     setup = machine.describe()
     setup["Run"] = f"device {device}, {run}, load average {os.getloadavg()[0]:.1f} at the start"
     if args.baseline:
@@ -140,7 +145,11 @@ def _unwinding_on_sigterm() -> Iterator[None]:
 
 @_unwinding_on_sigterm()
 def collect(
-    findings: runner.Findings, measured: results.Results, output: Path | None, plot: Path | None
+    findings: runner.Findings,
+    measured: results.Results,
+    output: Path | None,
+    plot: Path | None,
+    more_tables: tables.MoreTables = tables.other_figures,
 ) -> int:
     """Saves as it goes, so that even a run that is killed keeps what it has."""
     run = measured.setup["Run"]
@@ -163,12 +172,16 @@ def collect(
                 if output:
                     _save(output, measured.to_json().encode())
             finally:
-                show(measured, plot)
+                show(measured, plot, more_tables)
     return 0 if measured.is_sound() else 1
 
 
-def show(measured: results.Results, plot: Path | None = None) -> int:
-    print(tables.render(measured), flush=True)
+def show(
+    measured: results.Results,
+    plot: Path | None = None,
+    more_tables: tables.MoreTables = tables.other_figures,
+) -> int:
+    print(tables.render(measured, more_tables), flush=True)
     if plot and measured.cases(per_call=False):
         if importlib.util.find_spec("matplotlib"):
             from metalheap._bench.plot import draw

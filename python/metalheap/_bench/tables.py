@@ -1,8 +1,7 @@
 """Results as tables, with remarks on whether to trust them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from metalheap._bench import idle_table, part_tables
 from metalheap._bench.formatting import (
     format_mebibytes,
     format_ratio,
@@ -11,11 +10,30 @@ from metalheap._bench.formatting import (
 )
 from metalheap._bench.peers import FLOOR, METALHEAP, OWN_BUILDS, STOCK
 from metalheap._bench.results import Metric, Results, geometric_mean
+from metalheap._text import printable
+
+# Gives the sections for what a suite measures beside the time and peak of a run or a call.
+MoreTables = Callable[[Results], Iterator[str]]
 
 
-def render(results: Results) -> str:
+def other_figures(results: Results) -> Iterator[str]:
+    """Lists them plainly, so that any saved file opens. The suite that saved it compares them."""
+    rows = []
+    for run in results.measurements:
+        figures = {name: f"{value:,}" for name, value in run.notes.items() if value}
+        if run.part and run.seconds:
+            figures["time"] = format_seconds(run.seconds)
+        if run.outcome:
+            figures["outcome"] = run.outcome
+        rows += [[run.case, run.peer, f"{run.part} {name}", text] for name, text in figures.items()]
+    if rows:
+        table = markdown_table([["Workload", "Peer", "Figure", "Value"], *rows])
+        yield f"Other figures:\n\n{table}"
+
+
+def render(results: Results, more_tables: MoreTables = other_figures) -> str:
     totals, per_call = results.cases(per_call=False), results.cases(per_call=True)
-    sections = ["\n".join(f"- {name}: {value}" for name, value in results.setup.items())]
+    sections = ["\n".join(printable(f"- {name}: {value}") for name, value in results.setup.items())]
     if totals:
         leanest = FLOOR if FLOOR in results.peers else STOCK
         sections += [
@@ -33,12 +51,11 @@ def render(results: Results) -> str:
             _comparison(results, per_call, "seconds", format_seconds, STOCK),
             _over_peers(results, per_call),
         ]
-    sections += idle_table.render(results)
-    sections += part_tables.render(results)
+    sections += more_tables(results)
     remarks = [*_agreement(results, results.hashed_cases()), *_spread(results, totals + per_call)]
     remarks += [f"{f.workload} failed on {f.peer}: {f.reason}" for f in results.failures]
     remarks += [f"{peer} is missing: {why}." for peer, why in results.missing_peers.items()]
-    sections.append("\n".join(f"- {remark}" for remark in dict.fromkeys(remarks)))
+    sections.append("\n".join(printable(f"- {remark}") for remark in dict.fromkeys(remarks)))
     return "\n\n".join(filter(None, sections))
 
 

@@ -10,7 +10,6 @@ import torch
 
 import metalheap
 from metalheap._bench import kernel
-from metalheap._bench.idle_table import IDLE_NOTE
 from metalheap._bench.worker import MEASURED, PROGRESS, say
 
 
@@ -26,7 +25,7 @@ class Trial:
         self._hash = hashlib.sha256()
         self._has_result = False
         kernel.forget_peak()
-        self._resident_at_start = kernel.resident_bytes().now
+        self.resident_at_start = kernel.resident_bytes().now
 
     def scaled(self, steps: int) -> int:
         return max(1, round(steps * self._scale))
@@ -46,9 +45,6 @@ class Trial:
         self._hash.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
         self._has_result = True
 
-    def note_idle_memory(self) -> None:
-        self.notes[IDLE_NOTE] = max(0, kernel.resident_bytes().now - self._resident_at_start)
-
     def show_progress(self, text: str) -> None:
         say(PROGRESS, text)
 
@@ -61,7 +57,7 @@ class Trial:
         _report(
             case=case,
             seconds=self.seconds,
-            peak_bytes=max(0, kernel.resident_bytes().peak - self._resident_at_start),
+            peak_bytes=max(0, kernel.resident_bytes().peak - self.resident_at_start),
             page_faults=self._page_faults,
             digest=self._hash.hexdigest() if self._has_result else None,
             notes=self.notes,

@@ -7,7 +7,7 @@ from metalheap._bench.formatting import format_mebibytes, markdown_table
 from metalheap._bench.peers import OWN_BUILDS, STOCK
 from metalheap._bench.results import Results
 
-IDLE_NOTE = "idle_bytes"
+NOTE = "idle_bytes"
 # What is no worse than stock: so many times its memory, and so many bytes more.
 _TIMES, _MORE = 1.1, 64 << 20
 
@@ -15,7 +15,7 @@ _TIMES, _MORE = 1.1, 64 << 20
 def render(results: Results) -> Iterator[str]:
     runs: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for run in results.measurements:
-        if isinstance(idle := run.notes.get(IDLE_NOTE), int | float):
+        if isinstance(idle := run.notes.get(NOTE), int | float):
             figures = (run.peak_bytes or 0, idle)
             runs.setdefault(run.case, {}).setdefault(run.peer, []).append(figures)
     if not runs:
