@@ -62,9 +62,7 @@ SPELLINGS = {
     "empty first column": each_line(lambda cells: "," + ",".join(cells)),
     "short free": CLEAN.replace("free,1,", "free,1"),
     "decimals": CLEAN.replace("4096", "4096.0").replace("12", "1.2E+01"),
-    "thousands commas": CLEAN.replace("3000000", '"3,000,000"').replace("4096", '"4,096.00"'),
-    "thousands points": CLEAN.replace(",", ";").replace("3000000", "3.000.000"),
-    "thousands spaces": CLEAN.replace("3000000", "3\xa0000\xa0000"),
+    "decimal commas": CLEAN.replace(",", ";").replace("4096", "4096,00"),
     "gzip under another name": gzip.compress(CLEAN.encode()),
 }
 
@@ -76,10 +74,6 @@ def test_every_spelling_gives_the_same_events(read, spelling):
 
 def test_a_plain_file_opens_under_the_name_of_a_gzipped_one(read):
     assert rows(read(CLEAN, name="trace.csv.gz")) == EXPECTED
-
-
-def test_a_quoted_comma_marks_thousands_where_commas_separate(read):
-    assert rows(read('op,id,bytes\nalloc,1,"128,000"\n')) == [(Op.ALLOC, 1, 128_000)]
 
 
 def test_ids_may_be_text_and_may_be_used_again(read):
@@ -101,8 +95,10 @@ def test_rows_survive_the_boundaries_between_chunks(read):
         ("alloc,9,-5", "bytes '-5' is negative"),
         ("alloc,9,lots", "bytes 'lots' is not a number"),
         ("alloc,9,nan", "is not a number"),
-        ("alloc,9,1.5", "is not a whole number"),
-        ("alloc,9,4.000", "decimals or a thousands mark"),
+        *(
+            (f"alloc,9,{cell}", "not a number in plain digits")
+            for cell in ("1.5", "4.000", '"128,000"', "3\xa0000", "\uff14\uff12")
+        ),
         ("alloc,9,1.23E+11", "may have been rounded"),
         ("alloc,9," + "9" * 30, "is too large"),
         (f"alloc,9,{2**62}", "maximum"),

@@ -26,7 +26,6 @@ AWKWARD_NAMES = [
     "'quoted",
     "# comment",
     "größe 模型 \u2028",
-    "not utf-8 \udcff",
     "",
 ]
 
@@ -44,6 +43,11 @@ def test_names_come_back_as_they_were_and_are_text_to_a_spreadsheet(tmp_path):
     for separator in ";\t|":
         assert {len(row) for row in csv.reader(rows.splitlines(), delimiter=separator)} == {1}
     assert [row[6][0] for row in csv.reader(rows.splitlines())] == ["'"] * len(AWKWARD_NAMES)
+
+
+def test_a_letter_that_is_not_unicode_becomes_a_question_mark(tmp_path):
+    trace, _ = opened(tmp_path, "label,,1,,0,," + to_cell("caf\udce9") + "\n")
+    assert trace.labels == {1: "caf?"}
 
 
 def test_an_owner_may_be_named_before_or_after_its_blocks(tmp_path):

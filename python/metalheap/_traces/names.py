@@ -18,12 +18,8 @@ def to_cell(name: str) -> str:
 
 def from_cell(cell: str) -> str:
     """Takes the cell without its quotes."""
-    text = cell.removeprefix("'")
-    try:
-        return urllib.parse.unquote(text, errors="surrogatepass")
-    except UnicodeDecodeError:  # Someone has typed a per cent sign.
-        return text
+    return urllib.parse.unquote(cell.removeprefix("'"))
 
 
 def _escaped(match: re.Match[str]) -> str:
-    return urllib.parse.quote(match[0], errors="surrogatepass")
+    return urllib.parse.quote(match[0], errors="replace")

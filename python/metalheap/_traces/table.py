@@ -2,7 +2,6 @@
 
 import csv
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -21,8 +20,8 @@ _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
 _LONGEST_ROW = 1 << 16
 
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u2019])\d{3}(\1\d{3})*(?P<decimals>(?!\1)[.,]0+)?")
-_DECIMAL = re.compile(r"\+?\d+([.,]\d*)?([eE]\+?\d{1,2})?")
+# pandas and some number formats add decimals, though three zeros could be thousands instead.
+_NUMBER = re.compile(r"\d+([.,]00?)?|\d([.,]\d+)?[eE]\+?\d\d?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def find_header(source: Source, layouts: Sequence[Sequence[str]]) -> Header:
 
 def _names_in(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True))
-    names = [_plain(cell).casefold() for cell in cells]
+    names = [cell.strip().casefold() for cell in cells]
     while names and not names[-1]:
         names.pop()
     return names
@@ -87,7 +86,9 @@ def read_rows(
         if index_text and columns[name] == CellKind.TEXT:
             return index_text(cell)
         try:
-            return _op(cell) if columns[name] == CellKind.WORD else _number(cell, header.separator)
+            if columns[name] == CellKind.WORD:
+                raise ValueError(f"is not one of {', '.join(OP_NAMES)}")
+            return _number(cell)
         except ValueError as error:
             raise TraceError(source.path, f"{name} {cell[:40]!r} {error}", line) from None
 
@@ -127,33 +128,14 @@ def _after_lines(pieces: Iterator[str], count: int) -> Iterator[str]:
     yield from pieces
 
 
-def _plain(cell: str) -> str:
-    """Without full-width letters, no-break spaces or invisible marks."""
-    letters = unicodedata.normalize("NFKC", cell)
-    return "".join(letter for letter in letters if unicodedata.category(letter) != "Cf").strip()
-
-
-def _op(cell: str) -> int:
-    name = _plain(cell).casefold()
-    if name not in OP_NAMES:
-        raise ValueError(f"is not one of {', '.join(OP_NAMES)}")
-    return OP_NAMES.index(name)
-
-
-def _number(cell: str, separator: str) -> int:
-    text = cell if cell.isascii() else _plain(cell)
-    if grouped := _GROUPED.fullmatch(text):
-        # Where commas separate the cells, a comma is no decimal mark.
-        if re.fullmatch(r"\d+[.,]000", text) and grouped[1] != separator:
-            raise ValueError("could have decimals or a thousands mark; save it as plain digits")
-        text = text.removesuffix(grouped["decimals"] or "").replace(grouped[1], "")
-    if not _DECIMAL.fullmatch(text):
-        raise ValueError("is negative" if re.match(r"[-\u2212]\d", text) else "is not a number")
-    number = Decimal(text.replace(",", "."))
+def _number(cell: str) -> int:
+    if re.match(r"-\d", cell):
+        raise ValueError("is negative")
+    if not _NUMBER.fullmatch(cell):
+        raise ValueError("is not a number in plain digits, with no thousands marks or fraction")
+    number = Decimal(cell.replace(",", "."))
     if number > LARGEST_NUMBER:
         raise ValueError("is too large")
-    if number != int(number):
-        raise ValueError("is not a whole number")
-    if int(number.as_tuple().exponent) > 0:
+    if number != int(number) or int(number.as_tuple().exponent) > 0:
         raise ValueError("may have been rounded; save it as plain digits")
     return int(number)
