@@ -3,8 +3,12 @@
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from metalheap._report.analysis import analyse
+from metalheap._report.holders import added_up
+from metalheap._traces.circumstances import Limit
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup, replay_all
 from metalheap._traces.schema import Op, Owner
@@ -67,7 +71,12 @@ FILES = {
 
 
 def test_every_stored_file_has_its_expectations():
-    assert {path.name for path in STORED.iterdir()} == {*FILES, "owners.csv"}
+    assert {path.name for path in STORED.iterdir()} == {
+        *FILES,
+        "owners.csv",
+        "training.csv.gz",
+        "operators.csv",
+    }
 
 
 @pytest.mark.parametrize("path", [STORED / name for name in FILES], ids=lambda path: path.name)
@@ -105,3 +114,38 @@ def test_a_released_recording_with_owners_opens_whole():
     assert names == ["memory_limit", "anonymous", "files"] * 2
     assert trace.owners[2] == Owner("job.py:4", "Linear", "aten::empty", "weight")
     assert (trace.labels, trace.notes) == ({1: 'warm, "50%"'}, [])
+
+
+def test_a_released_recording_of_training_opens_whole():
+    trace = open_trace(STORED / "training.csv.gz")
+    analysis = analyse(trace, Setup(check=True))
+    assert analysis.timeline.peak("live") == 2_121_736
+    by_role = added_up(analysis.owners, lambda owner: owner.role)
+    assert (by_role["weight"].bytes, by_role["optimiser state"].bytes) == (MIB // 2, MIB // 2)
+    assert Owner("job.py:7", "Sequential.0", "MmBackward0", "gradient") in analysis.owners
+    marks = [trace.label(number) for number, _ in analysis.circumstances.marks]
+    assert (marks, trace.notes) == (["step 0", "step 1"], [])
+    assert analysis.circumstances.outside.keys() == {"anonymous", "files"}
+
+
+def test_a_released_recording_with_operators_opens_whole():
+    """The release's pager wrote it, on a virtual GPU."""
+    trace = open_trace(STORED / "operators.csv")
+    (events,) = trace.batches()
+    uses = events[np.isin(events["op"], (Op.OPERATOR, Op.READ, Op.WRITE))]
+    assert uses[["op", "id", "bytes"]].tolist() == [
+        row
+        for hidden, output in ((2, 3), (4, 5))
+        for row in [
+            *[(Op.OPERATOR, -1, 7), (Op.READ, 1, 3), (Op.WRITE, hidden, 1)],
+            *[(Op.OPERATOR, -1, 9), (Op.READ, 1, 1), (Op.READ, hidden, 1), (Op.WRITE, output, 1)],
+        ]
+    ]
+    analysis = analyse(trace, Setup("cuda", check=True))
+    assert (len(events), trace.device, trace.notes) == (37, "cuda", [])
+    assert analysis.timeline.peak("live") == 56 * MIB
+    assert analysis.runs["adaptive"].outcome.foresight.recorded_seconds > 0
+    failure = analysis.circumstances.final_failure
+    assert (failure.bytes, failure.limit) == (512 * MIB, Limit("hard_limit", 256 * MIB))
+    assert trace.owners[2] == Owner("train.py:25", "Net.layers.0", "", "weight")
+    assert trace.labels == {1: "step; 1"}
