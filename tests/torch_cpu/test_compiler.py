@@ -1,4 +1,7 @@
+import errno
+import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,11 +15,93 @@ def cache(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_built_adapter_needs_no_compiler(monkeypatch, cache):
+@pytest.fixture
+def quick_compiler(tmp_path_factory, monkeypatch):
+    """What is under test is the cache, and a real adapter takes a quarter of a minute."""
+    script = tmp_path_factory.mktemp("compiler") / "cxx"
+    script.write_text('#!/bin/sh\nfor output; do :; done\necho "a whole adapter" > "$output"\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("CXX", str(script))
+
+
+def test_a_build_says_so_once_and_then_needs_no_compiler(
+    quick_compiler, monkeypatch, cache, capsys
+):
     built = cpu.build()
     monkeypatch.setenv("CXX", "absent-compiler")
     assert cpu.build() == built
     assert list(cache.iterdir()) == [built]
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("metalheap: compiling the cpu adapter for torch")
+
+
+def test_it_says_so_before_the_compiler_runs(monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "false")
+    with pytest.raises(metalheap.InstallError):
+        cpu.build()
+    assert "compiling the cpu adapter" in capsys.readouterr().err
+
+
+def of_another_user(adapter, monkeypatch):
+    stat = Path.stat
+
+    def with_another_owner(path, **options):
+        fields = list(stat(path, **options))
+        return os.stat_result([*fields[:4], 54321, *fields[5:]] if path == adapter else fields)
+
+    monkeypatch.setattr(Path, "stat", with_another_owner)
+
+
+def unreadable(adapter, monkeypatch):
+    read_bytes = Path.read_bytes
+
+    def refusing(path):
+        if path == adapter:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", refusing)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda adapter, _: os.truncate(adapter, 5), "is damaged or cut short"),
+        (lambda adapter, _: adapter.write_text("a wHole adapter\n"), "is damaged or cut short"),
+        (of_another_user, "belongs to another user"),
+        (unreadable, "cannot be read"),
+    ],
+)
+def test_an_unsound_adapter_is_made_again_or_named(
+    quick_compiler, monkeypatch, cache, capsys, spoil, fault
+):
+    spoil(adapter := cpu.build(), monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setenv("CXX", "absent")
+        with pytest.raises(metalheap.InstallError, match=f"{fault}.*cannot be made again"):
+            cpu.build()
+    assert cpu.build().read_text() == "a whole adapter\n"
+    assert f"because the cached adapter {adapter} {fault}" in capsys.readouterr().err
+    assert list(cache.iterdir()) == [adapter]
+
+
+def test_a_chosen_folder_can_be_read_by_the_user_who_runs_the_image(
+    quick_compiler, monkeypatch, cache
+):
+    monkeypatch.setenv("METALHEAP_CACHE_DIR", str(cache / "new"))
+    usual = os.umask(0o022)
+    try:
+        built = cpu.build()
+    finally:
+        os.umask(usual)
+    assert [path.stat().st_mode & 0o777 for path in (built.parent, built)] == [0o755, 0o755]
+
+
+def test_a_folder_that_cannot_be_used_is_named(quick_compiler, monkeypatch, cache):
+    (cache / "loop").symlink_to("loop")
+    monkeypatch.setenv("METALHEAP_CACHE_DIR", str(cache / "loop"))
+    with pytest.raises(metalheap.InstallError, match=r"loop cannot be read.*METALHEAP_CACHE_DIR"):
+        cpu.build()
 
 
 @pytest.mark.parametrize(
