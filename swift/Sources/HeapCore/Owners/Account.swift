@@ -47,9 +47,9 @@ struct Account {
   private var pile: Pile
   private var recentTrend: OwnerTrend
 
-  mutating func allocate(_ bytes: Int, at time: Int, _ moments: Moments) {
+  mutating func allocate(_ bytes: Int, at time: Int, step: Int, _ moments: Moments) {
+    highs.note(now.bytes, at: time, step: step)
     transfer(Holding(bytes: bytes, blocks: 1), born: time, moments)
-    highs.note(now.bytes, at: time)
   }
 
   mutating func free(_ bytes: Int, life: Int, _ moments: Moments) {

@@ -10,7 +10,7 @@ public struct OwnerTrend: Equatable, Sendable {
 
   public var kind = Kind.steady
   public var bytes = 0
-  /// In how many of the caller's steps the blocks that pile up were made.
+  /// In how many of the caller's steps it has grown.
   public var steps = 0
 
   /// Allocations that say nothing about a pause, such as those after a loop that print its result.
@@ -56,27 +56,32 @@ struct Pile {
   }
 }
 
-/// How often an owner's allocations have taken it to a new high. All-zero memory is never.
+/// How often an owner has held more than ever before. All-zero memory is never.
 struct Highs {
   /// Random sizes set this many only after thousands of allocations.
   private static var fewest: Int { 8 }
 
   private var (bytes, count, allocations, allocationsSince) = (0, 0, 0, 0)
   private var (first, latest, longestGap) = (0, 0, 0)
+  private var (steps, latestStep) = (0, 0)
 
-  mutating func note(_ held: Int, at time: Int) {
+  /// Takes what it holds before an allocation. Afterwards a block and its replacement are both
+  /// live, and the largest such pair would hide the growth of the owner's other blocks.
+  mutating func note(_ held: Int, at time: Int, step: Int) {
     (allocations, allocationsSince) = (allocations + 1, allocationsSince + 1)
     guard held > bytes else { return }
     if count == 0 { first = time } else { longestGap = max(longestGap, time - latest) }
+    if count == 0 || step != latestStep { (steps, latestStep) = (steps + 1, step) }
     (bytes, count, allocationsSince, latest) = (held, count + 1, 0, time)
   }
 
   func trend(of now: Holding, at time: Int) -> OwnerTrend? {
-    let replacesItsBlocks = now.blocks > 0 && 2 * now.blocks <= count
-    let isStillRising = 2 * count >= allocations && allocationsSince <= now.blocks
+    let replacesItsBlocks = now.blocks > 0 && 3 * now.blocks <= count
+    // It may replace its blocks in turn, and only one of them need grow.
+    let isStillRising = count >= allocations / (now.blocks + 1) && allocationsSince <= now.blocks
     guard count >= Self.fewest, replacesItsBlocks, isStillRising,
       OwnerTrend.goesOn(idle: time - latest, span: latest - first, gap: longestGap)
     else { return nil }
-    return OwnerTrend(kind: .swells, bytes: now.bytes)
+    return OwnerTrend(kind: .swells, bytes: now.bytes, steps: steps)
   }
 }

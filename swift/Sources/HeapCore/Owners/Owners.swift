@@ -70,7 +70,7 @@ struct Owners: ~Copyable {
       Entry(address: address, bytes: bytes, birth: clock, step: step, owner: owner))
     byAddress.insert(entry)
     newestFirst.push(entry)
-    accounts[Int(owner)].allocate(bytes, at: clock, moments)
+    accounts[Int(owner)].allocate(bytes, at: clock, step: step, moments)
     liveBytes += bytes
     if liveBytes > peakBytes { (peakBytes, moments.peak) = (liveBytes, clock) }
     if liveBytes > highestPeakBytes { (highestPeakBytes, moments.highestPeak) = (liveBytes, clock) }

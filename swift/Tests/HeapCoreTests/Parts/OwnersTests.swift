@@ -105,8 +105,25 @@ import Testing
         program.work()
       }
       let trend = program.holder()?.trend
-      #expect(trend == (round == 0 ? OwnerTrend(kind: .swells, bytes: 1200) : OwnerTrend()))
+      let swelling = OwnerTrend(kind: .swells, bytes: 1200, steps: 11)
+      #expect(trend == (round == 0 ? swelling : OwnerTrend()))
     }
+  }
+
+  @Test(arguments: [[1, 8192, 16], [0, 0, 500, 0], [0, 0, 0]])
+  func blocksThatAreReplacedInTurnSwellIfAnyGrows(gains: [Int]) {
+    var program = Program()
+    var blocks = gains.map { _ in program.make() }
+    for step in 1...20 {
+      for (index, gain) in gains.enumerated() {
+        let old = blocks[index]
+        blocks[index] = program.make(100 + gain * step)
+        program.owners.remove(old)
+      }
+      program.work()
+    }
+    let kind = program.holder()?.trend.kind
+    #expect(kind == (gains.contains { $0 > 0 } ? .swells : .steady))
   }
 
   @Test func theRecentTrendOutlastsTheFreesThatEndAProgram() {
