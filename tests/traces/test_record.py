@@ -11,6 +11,7 @@ import numpy as np
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup, replay_all
 from metalheap._traces.schema import Op
+from metalheap._traces.trace_file import TraceFile
 from support import MIB, run_python
 
 PRELUDE = """
@@ -82,6 +83,21 @@ def test_a_trace_cut_short_by_a_kill_still_opens(tmp_path):
     trace = open_trace(tmp_path / "run.csv.gz")
     assert replay_all(trace, Setup()).peak_live == 5000
     assert "cut short" in trace.notes[0]
+
+
+def test_crashes_in_a_row_keep_the_last_whole_trace(tmp_path):
+    def write(text, ends):
+        file = TraceFile(tmp_path / "run.csv")
+        file.write(text)
+        if ends:
+            file.finish()
+        return {path.suffix: path.read_bytes() for path in tmp_path.iterdir()}
+
+    write(b"whole", ends=True)
+    for text in (b"1", b"2"):
+        write(text, ends=False)
+    assert write(b"3", ends=False) == {".previous": b"whole", ".partial": b"2", ".csv": b"3"}
+    assert write(b"new", ends=True) == {".partial": b"3", ".csv": b"new"}
 
 
 def test_failures_are_named_and_lose_no_file(tmp_path):

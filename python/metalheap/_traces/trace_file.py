@@ -1,7 +1,6 @@
 """The file that a recording goes to. It can be read at any moment, so a crash loses little."""
 
 import io
-import os
 import tempfile
 import zlib
 from pathlib import Path
@@ -13,16 +12,23 @@ _GZIP_FRAMING = 16 + zlib.MAX_WBITS
 
 
 class TraceFile:
-    """Writes at `path` from the start. A file that was there waits beside it until `finish`."""
+    """Writes at `path` from the start. A file that was there waits beside it until `finish`.
+
+    If one is waiting already, the last recording never ended, and `path` has only its part.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._target = path.resolve()
         self._previous: Path | None = None
+        self._partial = Path(f"{self._target}.partial")
         self._gzip = zlib.compressobj(1, wbits=_GZIP_FRAMING) if path.suffix == ".gz" else None
         with errors_naming(path):
-            if self._target.exists() and not is_special(self._target):
-                self._previous = self._target.replace(f"{self._target}.previous")
+            previous = Path(f"{self._target}.previous")
+            if self._target.is_file():
+                self._target.replace(self._partial if previous.is_file() else previous)
+            if previous.is_file() and not is_special(self._target):
+                self._previous = previous
             try:
                 # With no buffer, a forked child has nothing to write a second time.
                 self._file = io.FileIO(path, "w")
@@ -56,5 +62,5 @@ class TraceFile:
         previous, self._previous = self._previous, None
         if previous:
             if self._target.stat().st_size:
-                os.replace(self._target, f"{self._target}.partial")
+                self._target.replace(self._partial)
             previous.replace(self._target)
