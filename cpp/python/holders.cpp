@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <map>
 
+#include "shared_ledger.h"
+
 namespace metalheap::explain {
 namespace {
 
@@ -13,13 +15,14 @@ constexpr uint64_t kFewestSteps = 4;
 constexpr size_t kLinesInMessage = 3;
 
 bool is_telling(const mh_trend& trend, const Description& owner) {
+  // Building a model, an optimiser's first step and one pass all make many blocks, and keep them.
+  const bool keeps_by_design =
+      owner.role == Role::kWeight || owner.is_in_optimiser || owner.is_in_pass;
+  if (keeps_by_design && trend.steps < kFewestSteps) return false;
+  if (trend.kind != MH_TREND_SWELLS) return true;
   // Otherwise it is a batch whose size rises. An array of NumPy's comes with no operator.
-  if (trend.kind == MH_TREND_SWELLS) {
-    return joins(owner.operator_name) || (owner.operator_name.empty() && !owner.stack.empty());
-  }
-  // Building a model, and an optimiser's first step, make many blocks that are meant to stay.
-  const bool is_set_up = owner.role == Role::kWeight || owner.is_in_optimiser;
-  return !is_set_up || trend.steps >= kFewestSteps;
+  const bool is_array = owner.operator_name.empty() && !owner.stack.empty();
+  return joins(owner.operator_name) || (is_array && owner.role != Role::kShared);
 }
 
 void keep_telling(std::vector<Holder>& holders, mh_trend mh_holder::* which) {
@@ -107,16 +110,22 @@ std::vector<Holder> holders_of(mh_allocator* heap, const Describe& describe) {
 }
 
 bool joins(std::string_view operator_name) {
+  // transformers' Trainer joins tensors of different lengths by copying them into a new_full.
   constexpr std::string_view kJoining[] = {
-      "aten::cat",    "aten::concat", "aten::concatenate",  "aten::stack",     "aten::hstack",
-      "aten::vstack", "aten::dstack", "aten::column_stack", "aten::row_stack", "aten::resize_"};
+      "aten::cat",       "aten::concat",  "aten::concatenate", "aten::stack",
+      "aten::hstack",    "aten::vstack",  "aten::dstack",      "aten::column_stack",
+      "aten::row_stack", "aten::resize_", "aten::new_full"};
   return std::ranges::find(kJoining, operator_name) != std::end(kJoining);
 }
 
 std::string describe_holders(mh_allocator* heap) {
-  const std::vector<Holder> holders = holders_of(heap);
-  const std::string growing = largest_lines(holders, true), largest = largest_lines(holders, false);
+  std::vector<Holder> holders = holders_of(heap);
+  const std::string largest = largest_lines(holders, false);
   if (largest.empty()) return "";
+  if (mh_allocator* ledger = SharedLedger::heap()) {
+    std::ranges::move(holders_of(ledger), std::back_inserter(holders));
+  }
+  const std::string growing = largest_lines(holders, true);
   return (growing.empty() ? "No one line keeps growing." : "What keeps growing:" + growing) +
          "\nThe largest holders:" + largest + "\nmetalheap.explain() says more.";
 }

@@ -53,6 +53,7 @@ mh_owner OwnerTable::current(const Activity& activity) {
     if (module) record.module = module;
   }
   record.operator_name = texts_.number_of(activity.operator_name);
+  record.is_in_pass = activity.is_in_pass;
   if (activity.accumulates_gradient) {
     record.role = Role::kGradient;
   } else if (activity.is_backward || (activity.builds_graph && record.role == Role::kOther)) {
@@ -83,8 +84,8 @@ Description OwnerTable::describe(mh_owner owner) {
   const std::lock_guard lock(mutex_);
   const Record& record = record_of(owner);
   Description description{
-      {},          record.place_index,         texts_[record.module], texts_[record.operator_name],
-      record.role, record.is_in_optimiser != 0};
+      {},          record.place_index,     texts_[record.module], texts_[record.operator_name],
+      record.role, record.is_in_optimiser, record.is_in_pass};
   for (const SourceLines::Number line : record.stack) {
     if (line) description.stack.push_back(lines_[line]);
   }

@@ -13,10 +13,10 @@
 
 namespace metalheap::explain {
 
-enum class Role : uint8_t { kOther, kWeight, kGradient, kOptimiserState, kActivation };
+enum class Role : uint8_t { kOther, kWeight, kGradient, kOptimiserState, kActivation, kShared };
 
-inline constexpr std::array kRoleNames = {"other", "weight", "gradient", "optimiser state",
-                                          "activation"};
+inline constexpr std::array kRoleNames = {"other",           "weight",     "gradient",
+                                          "optimiser state", "activation", "shared memory"};
 
 // A function of torch's that tells, by being on the stack, what a block is for.
 enum class Landmark {
@@ -34,6 +34,8 @@ struct Description {
   std::string module, operator_name;
   Role role = Role::kOther;
   bool is_in_optimiser = false;
+  // As in Activity.
+  bool is_in_pass = false;
 
   // "file.py:LINE", or empty.
   std::string place() const;
@@ -71,7 +73,7 @@ class OwnerTable {
     Texts::Number module = 0, operator_name = 0;
     uint8_t place_index = 0;
     Role role = Role::kOther;
-    uint16_t is_in_optimiser = false;
+    bool is_in_optimiser = false, is_in_pass = false;
     bool operator==(const Record&) const = default;
   };
 

@@ -6,6 +6,7 @@
 
 #include "allocator.h"
 #include "holders.h"
+#include "shared_ledger.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -30,6 +31,7 @@ mh_owner reassign(const void* block, Choose choose) {
 }
 
 mh_owner owner_for(const Activity& activity) {
+  SharedLedger::pass_time();
   try {
     return OwnerTable::shared().current(activity);
   } catch (const std::bad_alloc&) {
@@ -44,8 +46,22 @@ mh_owner claim_as_gradient(const void* block) {
   });
 }
 
-constexpr OwnerSource kSource = {owner_for, [] { return OwnerTable::shared().innermost_frame(); },
-                                 claim_as_gradient};
+void end_step() {
+  for (mh_allocator* heap : *heaps) mh_mark(heap, 0);
+}
+
+void* add_shared(size_t size) {
+  OwnerTable& table = OwnerTable::shared();
+  return SharedLedger::add(table.recast(table.current({}), Role::kShared), size);
+}
+
+constexpr OwnerSource kSource = {
+    .owner_for = owner_for,
+    .innermost_frame = [] { return OwnerTable::shared().innermost_frame(); },
+    .claim_as_gradient = claim_as_gradient,
+    .end_step = end_step,
+    .add_shared = add_shared,
+    .remove_shared = SharedLedger::remove};
 
 size_t describe_for_message(void* heap, char* text) {
   try {
@@ -92,7 +108,7 @@ py::tuple describe(mh_owner number) {
     stack.append(py::make_tuple(line.file, line.number, line.function));
   }
   return py::make_tuple(owner.place(), py::tuple(stack), owner.module, owner.operator_name,
-                        kRoleNames[static_cast<size_t>(owner.role)]);
+                        kRoleNames[static_cast<size_t>(owner.role)], owner.is_in_pass);
 }
 
 py::list holders(NativeAllocator& allocator) {
@@ -108,15 +124,16 @@ py::list holders(NativeAllocator& allocator) {
   return rows;
 }
 
-// A place, an operator and a role.
-using NamedOwner = std::tuple<py::str, py::str, py::str>;
+// A place, an operator, a role, and whether it is in a pass.
+using NamedOwner = std::tuple<py::str, py::str, py::str, bool>;
 
 // The number, blocks and bytes of each owner that keeps growing. The first of `owners` is number 1.
 py::list growth(NativeAllocator& allocator, const std::vector<NamedOwner>& owners) {
   const auto describe = [&](mh_owner number) {
     Description owner;
     if (number == 0 || number > owners.size()) return owner;
-    const auto& [place, operator_name, role] = owners[number - 1];
+    const auto& [place, operator_name, role, is_in_pass] = owners[number - 1];
+    owner.is_in_pass = is_in_pass;
     owner.stack.push_back({to_utf8(place.ptr()), 0, ""});
     owner.operator_name = to_utf8(operator_name.ptr());
     const auto name = std::ranges::find(kRoleNames, to_utf8(role.ptr()));
@@ -170,6 +187,11 @@ void bind(py::module_& module) {
   module.attr("OWNER_SOURCE") = reinterpret_cast<uintptr_t>(&kSource);
   module.def("configure_owners", configure)
       .def("watch_owners", watch)
+      .def("watch_shared",
+           [](NativeAllocator& ledger) {
+             ledger.keep_for_ever();
+             check(SharedLedger::open(ledger.get()));
+           })
       .def("stop_reading_frames", [] { OwnerTable::shared().stop_reading_frames(); })
       .def("name_module",
            [](uintptr_t identity, const py::str& name) {
@@ -178,6 +200,7 @@ void bind(py::module_& module) {
            })
       .def("assign_block", assign, "block"_a, "role"_a, "module"_a, "unless_joined"_a = false)
       .def("describe_owner", describe)
+      .def("joins", [](const py::str& name) { return joins(to_utf8(name.ptr())); })
       .def("holders", holders)
       .def("growth", growth)
       .def("recent_events", recent_events)

@@ -1,5 +1,7 @@
 #include "source_lines.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 
 namespace metalheap::explain {
@@ -52,8 +54,9 @@ SourceLines::Code& SourceLines::find(PyCodeObject* code) {
   Code& known = *recent.second;
   if (known.raw_file != raw_text(code->co_filename)) {
     const std::string file = to_utf8(code->co_filename);
-    const auto rule = std::ranges::find_if(
-        rules_, [&](const auto& each) { return file.find(each.first) != std::string::npos; });
+    const auto rule = std::ranges::find_if(rules_, [&](const auto& each) {
+      return fnmatch(each.first.c_str(), file.c_str(), FNM_NOESCAPE) == 0;
+    });
     known = {};
     known.origin = rule == rules_.end() ? Origin::kUser : rule->second;
     known.raw_file = raw_text(code->co_filename);

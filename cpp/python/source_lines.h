@@ -45,7 +45,7 @@ class SourceLines {
     auto operator<=>(const Line&) const = default;
   };
 
-  // A file has the origin of the first of these that is part of its path, or else is the user's.
+  // A file has the origin of the first shell pattern that its path matches, or else is the user's.
   using Rules = std::vector<std::pair<std::string, Origin>>;
 
   void set_rules(Rules rules);

@@ -87,11 +87,10 @@ class Recorder {
     return {text, has_more};
   }
 
-  // The owners and the marks that are new to the trace.
-  std::pair<std::vector<uint64_t>, std::vector<uint64_t>> take_unnamed() {
-    Unnamed unnamed;
-    raising([&] { unnamed = rows_.take_unnamed(); });
-    return {unnamed.owners, unnamed.marks};
+  std::vector<int64_t> take_unnamed() {
+    std::vector<int64_t> owners;
+    raising([&] { owners = rows_.take_unnamed(); });
+    return owners;
   }
 
   void add_rows(const std::vector<ExtraRow>& extras) {

@@ -16,11 +16,6 @@
 
 namespace metalheap::trace {
 
-// The numbers in the rows that stand for names, which only Python knows.
-struct Unnamed {
-  std::vector<uint64_t> owners, marks;
-};
-
 class Rows {
  public:
   Rows(std::vector<std::string> op_names, std::vector<std::string> limit_names)
@@ -52,14 +47,8 @@ class Rows {
       case MH_EVENT_LIMIT:
         row.name = limit_names_.at(event.address);
         break;
-      case MH_EVENT_MARK:
-        if (marks_.insert(event.bytes).second) unnamed_.marks.push_back(event.bytes);
-        break;
     }
-    if (event.owner) {
-      row.owner = event.owner;
-      if (owners_.insert(event.owner).second) unnamed_.owners.push_back(event.owner);
-    }
+    if (event.owner) row.owner = event.owner;
     append(row);
   }
 
@@ -71,7 +60,8 @@ class Rows {
 
   size_t text_size() const { return text_.size(); }
   std::string take_text() { return std::exchange(text_, {}); }
-  Unnamed take_unnamed() { return std::exchange(unnamed_, {}); }
+  // The owners that are new to the trace. Only Python knows their names.
+  std::vector<int64_t> take_unnamed() { return std::exchange(unnamed_, {}); }
 
  private:
   struct Row {
@@ -80,6 +70,7 @@ class Rows {
   };
 
   void append(const Row& row) {
+    if (row.owner > 0 && owners_.insert(row.owner).second) unnamed_.push_back(row.owner);
     text_ += op_names_.at(static_cast<size_t>(row.op));
     for (const int64_t number : {row.id, row.bytes, row.stream, microseconds_, row.owner}) {
       char cell[24] = {','};
@@ -92,8 +83,8 @@ class Rows {
   std::vector<std::string> op_names_, limit_names_;
   std::unordered_map<uint64_t, int64_t> ids_;
   std::unordered_map<mh_stream, int64_t> streams_{{0, 0}};
-  std::unordered_set<uint64_t> owners_, marks_;
-  Unnamed unnamed_;
+  std::unordered_set<int64_t> owners_;
+  std::vector<int64_t> unnamed_;
   int64_t blocks_ = 0, microseconds_ = 0;
   std::string text_;
 };

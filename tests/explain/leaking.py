@@ -155,6 +155,49 @@ def kept_gradients():
         yield
 
 
+def outputs_of_batches_made_beforehand():
+    model, batches, outputs = network(), [torch.randn(32, 64) for _ in range(8)], []
+    for batch in itertools.cycle(batches):
+        outputs.append(model(batch))  # Leaks.
+        yield
+
+
+def graphs_of_bare_weights():
+    weight, total = torch.randn(64, 64, requires_grad=True), 0
+    while True:
+        hidden = (torch.ones(1, 64).expand(128, 64) @ weight).tanh()  # Leaks.
+        total = total + hidden.sum()
+        yield
+
+
+def a_frozen_model_after_a_pass_that_never_ended():
+    _unfinished, outputs = network()(torch.randn(32, 64)), []
+    model = network().requires_grad_(False)
+    while True:
+        outputs.append(model(torch.randn(512, 64)))  # Leaks.
+        yield
+
+
+def several_joins_on_one_line():
+    kept = [torch.empty(0, width) for width in (1, 512, 16)]
+    while True:
+        for index, old in enumerate(kept):
+            new = torch.ones(32, old.shape[1])
+            kept[index] = torch.cat([old, new])  # Leaks.
+        yield
+
+
+def joins_with_padding():
+    kept, lengths = torch.empty(0, 0), random.Random(6)
+    while True:
+        new = torch.ones(32, lengths.randint(100, 200))
+        shape = len(kept) + len(new), max(kept.shape[1], new.shape[1])
+        joined = kept.new_full(shape, -100)  # Leaks.
+        joined[: len(kept), : kept.shape[1]], joined[len(kept) :, : new.shape[1]] = kept, new
+        kept = joined
+        yield
+
+
 PROGRAMS = [
     kept_loss,
     forward_hook,
@@ -168,4 +211,9 @@ PROGRAMS = [
     a_queue_that_nobody_reads,
     small_and_late_beside_large_weights,
     kept_gradients,
+    outputs_of_batches_made_beforehand,
+    graphs_of_bare_weights,
+    a_frozen_model_after_a_pass_that_never_ended,
+    several_joins_on_one_line,
+    joins_with_padding,
 ]

@@ -2,12 +2,16 @@
 
 import json
 import re
+import sys
 
 import pytest
 import torch
 
 import metalheap
 from explain.places import here
+from metalheap._text import width_of
+from metalheap._traces.formats import open_trace
+from metalheap._traces.schema import Op
 from support import MIB
 
 pytestmark = pytest.mark.usefixtures("explaining")
@@ -40,7 +44,7 @@ def test_holders_now_at_the_peak_and_since_a_mark():
     assert sum(row["bytes"] for row in explanation.rows) == explanation.stats.live
     assert sum(row["peak_bytes"] for row in explanation.rows) == explanation.stats.peak_live
     assert json.loads(json.dumps(explanation.rows))
-    assert re.search(rf"{third} +1.00 MiB +1 +\+1.00 MiB .* _later, third = ", str(explanation))
+    assert re.search(rf"{third} +1.00 MiB +1 +\+1.00 MiB .*\n +_later, third = ", str(explanation))
     metalheap.reset_peak_stats()
     assert row_at(third)["peak_bytes"] == MIB and second not in str(metalheap.explain())
 
@@ -61,6 +65,49 @@ def test_names_stay_text():
     page, text = metalheap.explain()._repr_html_(), str(metalheap.explain())
     assert "&lt;b&gt;?[2J.py:1" in page and "Since &lt;b&gt;?[2J" in page and "<b>?" not in page
     assert "<b>?[2J.py:1" in text and "\x1b" not in text + page
+
+
+@pytest.mark.parametrize("columns", [80, 100, 300])
+def test_tables_fit_the_terminal_and_give_like_layers_one_name(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    model = torch.nn.TransformerEncoder(
+        torch.nn.TransformerEncoderLayer(8, 2, 4096, batch_first=True), 3
+    )
+    _output = model(torch.ones(4, 64, 8))
+    _wide = eval(compile("torch.ones(MIB)", f"{'模型' * 60}.py", "eval"))
+    metalheap.mark("a long name " * 20)
+    text = str(metalheap.explain())
+    assert max(map(width_of, text.splitlines())) <= min(columns, 100)
+    assert "型.py:1" in text
+    assert "layers.*" in text or columns < 100
+    assert not re.search(r"\w \+\d", text)
+
+
+def test_growth_comes_with_its_usual_fix():
+    layer, total = torch.nn.Linear(64, 64), 0
+    for _ in range(10):
+        total += layer(torch.ones(1, 64).expand(256, 64)).tanh().sum()
+    assert "loss.item()" in str(metalheap.explain()).partition("Memory:")[0]
+
+
+def test_marks_with_ever_new_names_take_no_more_memory():
+    def mark_many(first):
+        for number in range(first, first + 3000):
+            metalheap.mark(f"step {number}")
+        return sys.getallocatedblocks()
+
+    before = mark_many(0)
+    assert mark_many(3000) - before < 500
+
+
+def test_a_recording_has_the_name_of_every_mark(tmp_path):
+    names = [f"step {number % 2000}" for number in range(3000)]
+    with metalheap.record(tmp_path / "run.csv"):
+        for name in names:
+            metalheap.mark(name)
+    trace = open_trace(tmp_path / "run.csv")
+    numbers = [n for events in trace.batches() for n in events["bytes"][events["op"] == Op.MARK]]
+    assert [trace.labels[number] for number in numbers] == names
 
 
 def test_with_the_setting_off_it_gives_the_totals_and_the_way_to_turn_it_on():

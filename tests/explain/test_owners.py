@@ -134,6 +134,16 @@ def test_without_a_line_of_the_users_a_packages_serves():
     assert [owner_of(tensor)[0] for tensor in names["kept"]] == ["main.py:1", line]
 
 
+def test_a_compiled_kernels_blocks_go_to_its_caller_wherever_its_cache_is(tmp_path, monkeypatch):
+    from torch._inductor.codecache import PyCodeCache
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    kernel = PyCodeCache.load("import torch\ndef call(): return torch.ones(4)")
+    assert kernel.__file__.startswith(str(tmp_path))
+    tensor, line = kernel.call(), here()
+    assert owner_of(tensor)[0] == line
+
+
 def test_an_operator_that_raises_leaves_nothing_behind():
     x = torch.ones(3, requires_grad=True)
     x.register_hook(lambda _: torch.ones(2) @ torch.ones(3))

@@ -45,6 +45,14 @@ def test_the_report_calls_no_sound_program_a_leak(analysed, program):
     assert answer(analysis)[0].startswith("Of the peak of")
 
 
+def test_the_page_shows_the_line_and_the_usual_fix(analysed, tmp_path):
+    analysed(leaking.kept_loss)
+    assert main(["report", str(tmp_path / "run.csv"), "-o", str(tmp_path / "page.html")]) == 0
+    top = (tmp_path / "page.html").read_text().partition("<body>")[2].partition("<h2>")[0]
+    assert "output = model(batch)  # Leaks.</pre>" in top
+    assert "loss.item()" in top and "one large step" not in top
+
+
 def test_without_owners_the_size_that_piles_up_is_found(analysed):
     assert analysed(leaking.forward_hook, explain=False).growing_sizes == {
         32 * KIB: Share(40, 40 * 32 * KIB)

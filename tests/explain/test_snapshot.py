@@ -11,8 +11,10 @@ from torch.cuda import _memory_viz
 import metalheap
 from explain.places import here
 from metalheap import _native
+from metalheap._cli import main
 from metalheap._explain import watching
 from metalheap._explain.snapshot import take_snapshot
+from metalheap._sizes import format_size
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup, replay_all
 from support import MIB
@@ -89,6 +91,15 @@ def test_only_the_latest_history_is_kept(explaining):
     events = _native.recent_events(metalheap._install.allocator_for("cpu"))
     assert len(events) == 1 << 17
     assert [(is_free, size) for is_free, _, size, *_ in events[-2:]] == [(0, 1000), (1, 1000)]
+
+
+def test_a_history_that_has_lost_the_peak_is_refused(explaining, tmp_path, capsys):
+    torch.ByteTensor(metalheap.stats().live + 8 * MIB)
+    for _ in range(66_000):
+        torch.ByteTensor(1)
+    metalheap.dump_snapshot(tmp_path / "run.pickle")
+    assert main(["replay", str(tmp_path / "run.pickle")]) == 1
+    assert f"lost the peak of {format_size(metalheap.stats().peak_live)}" in capsys.readouterr().err
 
 
 def test_without_explain_it_says_how_to_get_a_history(tmp_path, capsys):

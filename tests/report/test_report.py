@@ -1,6 +1,7 @@
 """`metalheap report`: what the page says, and that a browser draws it."""
 
 import html
+import os
 import pickle
 import re
 import shutil
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from metalheap._cli import main
+from metalheap._explain.module_names import largest_part
 from metalheap._report import charts
 from metalheap._report.analysis import analyse
 from metalheap._report.heap_map import map_heaps
@@ -95,6 +97,7 @@ def test_the_answer_names_a_size_that_piles_up(tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(["op,id,bytes", *rows]))
     page = report(tmp_path / "t.csv").read_text()
     assert "Blocks of 32.00 KiB keep piling up: 1.25 MiB in 40 blocks by the end.</p>" in page
+    assert "does not show where steps end" in page
 
 
 def test_a_crowded_heap_is_drawn_in_few_bars_with_true_areas():
@@ -123,6 +126,27 @@ def test_names_stay_text(page_with_markup_in_names):
     assert "<img" not in body
     assert f"{MARKUP}.py:1 in {MARKUP}" in html.unescape(body)
     assert "<h1>&lt;img src=y&gt;.pickle</h1>" in body
+
+
+def test_a_snapshots_line_is_read_from_its_file_unless_that_has_changed(tmp_path):
+    (source := tmp_path / "train.py").write_text(f"import torch\nx = {MARKUP}\n")
+    frames = [{"filename": str(source), "line": 2, "name": "main"}]
+    entries = [{"action": "alloc", "addr": 0, "size": MIB, "frames": frames}]
+    trace = tmp_path / "run.pickle"
+    trace.write_bytes(pickle.dumps({"segments": [], "device_traces": [entries]}))
+    body = body_of(report(trace).read_text())
+    assert "<img" not in body and f"x = {MARKUP}" in html.unescape(body)
+    os.utime(source, (0, trace.stat().st_mtime + 1))
+    assert "x = " not in body_of(report(trace).read_text())
+
+
+def test_modules_that_differ_only_in_their_numbers_get_one_name():
+    parts = [("activation", "mm", f"net.0.layers.{n}.attention", 10) for n in range(60)]
+    parts += [
+        ("activation", "mm", "net.0.head", 500),
+        ("weight", "", "net.1.layers.0.attention", 1),
+    ]
+    assert largest_part(parts) == ("activation", "mm", "net.0.layers.*.attention")
 
 
 def test_notes_and_errors_stay_text(tmp_path):

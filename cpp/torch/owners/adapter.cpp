@@ -15,6 +15,9 @@ METALHEAP_EXPORT mh_owner_callback metalheap_owners_callback() {
   return &OwnerListener::owner_of_request;
 }
 
+// Brings the account of shared memory up to date, once it has listened.
+METALHEAP_EXPORT void metalheap_sweep_shared() { OwnerListener::sweep_shared(); }
+
 // For a Python tensor's `_cdata`.
 METALHEAP_EXPORT void* metalheap_block_of(c10::TensorImpl* tensor) {
   using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;

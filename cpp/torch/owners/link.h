@@ -12,6 +12,8 @@ struct Activity {
   const char* operator_name = "";
   // Whether the operator has added to the autograd graph.
   bool builds_graph = false;
+  // Whether a pass is under way whose graph keeps blocks until the step ends.
+  bool is_in_pass = false;
   bool is_backward = false;
   bool accumulates_gradient = false;
   // In the backward pass: the owner of what made the running node, or 0.
@@ -26,6 +28,10 @@ struct OwnerSource {
   const void* (*innermost_frame)();
   // Says that a block of the backward pass has reached a leaf, and returns its owner.
   mh_owner (*claim_as_gradient)(const void* block);
+  void (*end_step)();
+  // For a storage in shared memory. The first returns what the second takes once it has gone.
+  void* (*add_shared)(size_t size);
+  void (*remove_shared)(void* block);
 };
 
 }  // namespace metalheap

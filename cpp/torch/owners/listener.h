@@ -11,6 +11,8 @@
 
 #include "../operators/observer.h"
 #include "link.h"
+#include "passes.h"
+#include "shared_storages.h"
 
 namespace metalheap::observer {
 
@@ -42,12 +44,16 @@ class NodeOwners {
 
 class OwnerListener {
  public:
-  static constexpr bool kNeedsTensors = false;
+  static constexpr bool kNeedsTensors = true;
 
   static void listen(const OwnerSource* source) {
     static auto& nodes = *new Switch(at::RecordFunctionCallback(&begin_node, &end_node)
                                          .needsInputs(true)
                                          .scopes({at::RecordScope::BACKWARD_FUNCTION}));
+    if (source && !passes_) {
+      passes_ = new Passes(*source);
+      shared_ = new SharedStorages(*source);
+    }
     // It is never taken away, as other threads may be halfway through an operator.
     if (source) source_ = source;
     nodes.set(source);
@@ -57,11 +63,15 @@ class OwnerListener {
   // The core's callback.
   static mh_owner owner_of_request(void*) { return current_owner(thread_); }
 
+  static void sweep_shared() { shared_->sweep(); }
+
   static void begin(const Operator& op) {
     Thread& thread = thread_;
     thread.operator_name = op.name();
     thread.first_node = at::sequence_number::peek();
     thread.owner = 0;
+    if (!thread.task) passes_->begin_operator(op);
+    shared_->begin_operator(op);
   }
 
   // A node that was made outside any operator, as a custom Function's is, goes with the next one.
@@ -81,14 +91,20 @@ class OwnerListener {
   // The engine's range for a node also covers its hooks, and the summing of what it returns.
   static void begin_range(const at::RecordFunction& range) {
     constexpr std::string_view kPrefix = "autograd::engine::evaluate_function: ";
-    if (!std::string_view(range.name()).starts_with(kPrefix)) return;
+    if (!std::string_view(range.name()).starts_with(kPrefix)) {
+      if (!thread_.task) passes_->begin_range(range);
+      return;
+    }
+    if (!thread_.task) passes_->begin_backward_node();
     const Activity activity{.operator_name = range.name() + kPrefix.size(),
+                            .is_in_pass = true,
                             .is_backward = true,
                             .outer_frame = source_.load()->innermost_frame()};
     thread_.task = new Task{activity, &range, thread_.task};
   }
 
   static void end_range(const at::RecordFunction& range) {
+    passes_->end_range(range);
     Task*& task = thread_.task;
     if (task && task->range == &range) delete std::exchange(task, task->outer);
   }
@@ -113,6 +129,7 @@ class OwnerListener {
 
   static mh_owner current_owner(Thread& thread) {
     Activity activity = thread.task ? thread.task->activity : Activity();
+    activity.is_in_pass |= passes_->is_in_forward();
     if (thread.operator_name) {
       activity.builds_graph = at::sequence_number::peek() != thread.first_node;
       // An operator that adds to the graph is a forward one, even if it is being run again.
@@ -141,6 +158,9 @@ class OwnerListener {
 
   static inline std::atomic<const OwnerSource*> source_;
   static inline NodeOwners node_owners_;
+  // Never destroyed, since operators can run during exit.
+  static inline Passes* passes_ = nullptr;
+  static inline SharedStorages* shared_ = nullptr;
   static inline thread_local Thread thread_;
 };
 

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from metalheap import _native
-from metalheap._explain import watching
+from metalheap._explain import advice, watching
+from metalheap._explain.module_names import largest_part
 from metalheap._explain.owners import describe
 from metalheap._explain.tables import Table, as_html, as_text
-from metalheap._install import allocator_for
+from metalheap._explain.tracebacks import describe_kept_traceback
+from metalheap._install import allocator_for, device_of
 from metalheap._sizes import format_size
 from metalheap._stats import Stats, read_stats
+from metalheap._text import shortened
 from metalheap._torch import Device
 
 Row: TypeAlias = dict[str, Any]
@@ -25,7 +28,7 @@ _HOW_TO_TURN_ON = (
 _FIGURES = ("bytes", "blocks", "peak_bytes", "peak_blocks", "growth", "since_mark")
 _DETAILS = ("role", "operator", "module")
 _LINES_SHOWN = 8
-_WIDEST_CODE = 50
+_WIDEST_MARK = 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -38,6 +41,8 @@ class Explanation:
     is_on: bool
     mark: str | None
     """The latest, which `since_mark` counts from."""
+    kept_traceback: str = ""
+    """Says so if an earlier error holds much of the memory."""
 
     def by(self, field: str) -> list[Row]:
         """Add up the rows by place, module, operator or role."""
@@ -58,14 +63,17 @@ class Explanation:
             f"{name.replace('_', ' ')} {format_size(getattr(self.stats, name))}"
             for name in ("live", "peak_live", "held", "limit")
         )
-        totals = f"Memory: {figures}."
+        totals = [f"Memory: {figures}.", *filter(None, [self.kept_traceback])]
         if not self.is_on:
-            return [totals, _HOW_TO_TURN_ON]
+            return [*totals, _HOW_TO_TURN_ON]
         growing = [line for line in self.by("place") if line["growth"]]
         if not growing:
-            return ["Nothing keeps growing.", totals]
+            return ["Nothing keeps growing.", *totals]
         place, size = growing[0]["place"] or "an unknown line", format_size(growing[0]["growth"])
-        return [f"What {place} makes keeps growing: {size} so far.", totals]
+        role, operator, _ = _largest(_grouped(self.rows, "full_place")[0], "growth")
+        where = " in shared memory" * (role == advice.SHARED)
+        headline = f"What {place} makes keeps growing{where}: {size} so far."
+        return [headline, advice.for_growth(role, operator), *totals]
 
     def _tables(self) -> list[Table]:
         growth = {"Growth": _size("growth"), "Blocks": _count("blocks")}
@@ -73,7 +81,7 @@ class Explanation:
         peak = {"Size": _size("peak_bytes"), "Blocks": _count("peak_blocks")}
         roles = {"Now": _size("bytes"), "At the peak": _size("peak_bytes")}
         if self.mark is not None:
-            since = {f"Since {self.mark}": _change}
+            since = {f"Since {shortened(self.mark, _WIDEST_MARK)}": _change}
             growth, now, roles = growth | since, now | since, roles | since
         by_role = sorted(self.by("role"), key=lambda row: -row["peak_bytes"])
         role_rows = [[row["role"], *(cell(row) for cell in roles.values())] for row in by_role]
@@ -92,16 +100,16 @@ class Explanation:
             [
                 group[0]["place"] or "unknown",
                 *(cell(_total(group)) for cell in columns.values()),
-                *(_largest(group, detail, figure) for detail in _DETAILS),
-                _code_at(group[0]["full_place"]),
+                *_largest(group, figure),
             ]
             for group in groups[:_LINES_SHOWN]
         ]
         if rest := [row for group in groups[_LINES_SHOWN:] for row in group]:
             figures = [cell(_total(rest)) for cell in columns.values()]
-            rows.append([f"{len(groups) - _LINES_SHOWN} more", *figures, "", "", "", ""])
-        header = ["Line", *columns, "Role", "Operator", "Module", "Code"]
-        return Table(title, header, rows, len(columns))
+            rows.append([f"{len(groups) - _LINES_SHOWN} more", *figures, "", "", ""])
+        header = ["Line", *columns, "Role", "Operator", "Module"]
+        code = [_code_at(group[0]["full_place"]) for group in groups[:_LINES_SHOWN]]
+        return Table(title, header, rows, len(columns), code)
 
 
 def explain(device: Device | None = None) -> Explanation:
@@ -119,11 +127,12 @@ def explain_allocator(allocator: _native.NativeAllocator, *, at_exit: bool = Fal
     is_on = watching.is_on(allocator)
     mark = watching.latest_mark() if is_on else None
     rows = []
-    for holder in _native.holders(allocator):
+    for holder in _native.holders(allocator) + _shared_holders(allocator, is_on):
         peak = "highest_peak" if at_exit else "peak"
         recent = holder["recent_growth"] if at_exit and not holder["growth"] else 0
+        owner = describe(holder["owner"])
         row = {
-            **vars(describe(holder["owner"])),
+            **{name: getattr(owner, name) for name in ("place", "stack", *_DETAILS)},
             **{name: holder[name] for name in ("full_place", "bytes", "blocks")},
             "peak_bytes": holder[f"{peak}_bytes"],
             "peak_blocks": holder[f"{peak}_blocks"],
@@ -134,7 +143,22 @@ def explain_allocator(allocator: _native.NativeAllocator, *, at_exit: bool = Fal
             rows.append(row)
     lines = {group[0]["full_place"]: _total(group) for group in _grouped(rows, "full_place")}
     rows.sort(key=lambda row: (_likeliest_first(lines[row["full_place"]]), _likeliest_first(row)))
-    return Explanation(read_stats(allocator), rows, is_on, mark)
+    return Explanation(
+        read_stats(allocator), rows, is_on, mark, "" if at_exit else describe_kept_traceback()
+    )
+
+
+def _shared_holders(allocator: _native.NativeAllocator, is_on: bool) -> list[Row]:
+    """They are no part of the allocator's peak. A GPU's rows have them only if they grow."""
+    is_host = is_on and device_of(allocator) == "host"
+    no_peak = {
+        f"{peak}_{unit}": 0 for peak in ("peak", "highest_peak") for unit in ("bytes", "blocks")
+    }
+    return [
+        holder | no_peak
+        for holder in watching.shared_holders()
+        if is_host or (is_on and (holder["growth"] or holder["recent_growth"]))
+    ]
 
 
 def _likeliest_first(row: Row) -> tuple[int, ...]:
@@ -152,19 +176,13 @@ def _total(rows: list[Row]) -> Row:
     return {figure: sum(row[figure] for row in rows) for figure in _FIGURES}
 
 
-def _largest(rows: list[Row], field: str, figure: str) -> str:
-    """Return the value that has the most bytes, and how many others there are."""
-    groups = _grouped((row for row in rows if row[field]), field)
-    if not groups:
-        return ""
-    name: str = max(groups, key=lambda group: _total(group)[figure])[0][field]
-    return name if len(groups) == 1 else f"{name} +{len(groups) - 1}"
+def _largest(rows: list[Row], figure: str) -> tuple[str, str, str]:
+    return largest_part((row["role"], row["operator"], row["module"], row[figure]) for row in rows)
 
 
 def _code_at(full_place: str) -> str:
     file, _, line = full_place.rpartition(":")
-    code = linecache.getline(file, int(line)).strip() if file else ""
-    return code if len(code) <= _WIDEST_CODE else code[: _WIDEST_CODE - 3] + "..."
+    return linecache.getline(file, int(line)).strip() if file else ""
 
 
 def _size(figure: str) -> Callable[[Row], str]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import linecache
+import os
 
 from metalheap import _native
 
@@ -18,7 +20,17 @@ class Owner:
     module: str
     operator: str
     role: str
-    """One of weight, gradient, optimiser state, activation and other."""
+    """One of weight, gradient, optimiser state, activation, shared memory and other."""
+    is_in_pass: bool
+    """Whether it was made during a forward or backward pass that autograd follows."""
+
+    @property
+    def code(self) -> str:
+        """The text of the line, if its file can be read."""
+        for file, line, _ in self.stack:
+            if f"{os.path.basename(file)}:{line}" == self.place:
+                return linecache.getline(file, line).strip()
+        return ""
 
 
 def describe(number: int) -> Owner:

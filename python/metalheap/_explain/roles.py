@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import gc
 import weakref
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from torch.optim.optimizer import (
 )
 
 from metalheap import _native
+from metalheap._torch.patches import module_copies
 
 
 @dataclasses.dataclass
@@ -50,13 +50,13 @@ class Roles:
             register_optimizer_step_pre_hook(self._before_step),
             register_optimizer_step_post_hook(self._after_step),
         ]
-        _watch_copies()[:] = [self._name_tree]
+        module_copies.listeners()[:] = [self._name_tree]
         self._find_existing()
 
     def close(self) -> None:
         for hook in self._hooks:
             hook.remove()
-        _watch_copies().clear()
+        module_copies.listeners().clear()
         for identity in list(self._modules):
             self._forget(identity)
 
@@ -180,19 +180,3 @@ def _children(module: Module) -> dict[str, Any]:
 def _is_due(count: int) -> bool:
     """Roles settle early, so they are looked at ever less often: at each power of two."""
     return count & (count - 1) == 0
-
-
-@functools.cache
-def _watch_copies() -> list[Callable[[Module], None]]:
-    """Return a list of what to tell of each copied or unpickled module. torch has no such hook."""
-    listeners: list[Callable[[Module], None]] = []
-    set_state: Callable[[Module, object], None] = Module.__setstate__
-
-    @functools.wraps(set_state)
-    def telling(module: Module, state: object) -> None:
-        set_state(module, state)
-        for listener in listeners:
-            listener(module)
-
-    setattr(Module, "__setstate__", telling)  # noqa: B010
-    return listeners

@@ -58,6 +58,7 @@ def dump_snapshot(path: str | os.PathLike[str], device: Device | None = None) ->
 def take_snapshot(allocator: _native.NativeAllocator, device: str) -> Record:
     # Other threads run on. The history is read last, so it has the final word on its blocks.
     ranges = allocator.walk()
+    peak = sum(holder["highest_peak_bytes"] for holder in _native.holders(allocator))
     live = {block[0]: _Block(*block) for block in live_blocks(allocator)}
     history = [
         _Change(is_free, _Block(address, size, owner), nanoseconds)
@@ -84,6 +85,8 @@ def take_snapshot(allocator: _native.NativeAllocator, device: str) -> Record:
         "segments": list(_segments(segments, sorted(blocks))),
         "device_traces": [entries],
         "metalheap_device": device,
+        # Tells a reader whether the history still reaches back to the peak.
+        "metalheap_peak": peak,
     }
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import atexit
 import ctypes
 import functools
+import glob
 import os
 import site
 import sysconfig
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from metalheap import _native
+from metalheap._explain.generated import GENERATED_FILES
 from metalheap._native import Landmark, NativeAllocator, Origin
 from metalheap._torch import observer
 
@@ -33,6 +35,8 @@ def watch(allocators: Sequence[NativeAllocator]) -> None:
     library = _prepare()
     for allocator in set(_watched).difference(allocators):
         _native.watch_owners(allocator, 0)
+    if not _watched:
+        _native.watch_shared(_shared_ledger())
     library.metalheap_owners_listen(ctypes.c_void_p(_native.OWNER_SOURCE if allocators else None))
     for allocator in allocators:
         _native.watch_owners(allocator, library.metalheap_owners_callback())
@@ -60,12 +64,26 @@ def note_mark(name: str) -> None:
     global _latest_mark
     if roles := _roles:
         roles.note_mark()
+        _native.mark(_shared_ledger(), 1)
         _latest_mark = name
 
 
 def latest_mark() -> str | None:
     """Return the name of the latest mark since owners were turned on."""
     return _latest_mark
+
+
+def shared_holders() -> list[dict[str, Any]]:
+    """Return the holders of the shared memory that other processes have sent."""
+    if not _watched:
+        return []
+    _prepare().metalheap_sweep_shared()
+    return [holder for holder in _native.holders(_shared_ledger()) if holder["owner"]]
+
+
+@functools.cache
+def _shared_ledger() -> NativeAllocator:
+    return NativeAllocator("host", is_virtual=True)
 
 
 def _end_step() -> None:
@@ -96,18 +114,18 @@ def _prepare() -> ctypes.CDLL:
 
 
 def _origins(torch_folder: str) -> list[tuple[str, Origin]]:
-    """Parts of a path that show a file not to be the user's. The first that matches decides."""
+    """Shell patterns for the files that are not the user's. The first that matches decides."""
 
     def folders(*paths: str) -> list[str]:
-        return [os.path.join(path, "") for path in paths]
+        return [os.path.join(glob.escape(path), "*") for path in paths]
 
     ours = os.path.dirname(os.path.dirname(__file__))
-    generated = ["<frozen ", "<eval_with_key>", "/torchinductor_"]
     installed = [*site.getsitepackages(), site.getusersitepackages()]
     standard = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
     rules = [
-        ([*folders(torch_folder, ours), "-packages/numpy/", *generated], Origin.PLUMBING),
-        ([*folders(*installed), "/site-packages/", "/dist-packages/"], Origin.PACKAGE),
+        (["<frozen *", *GENERATED_FILES], Origin.PLUMBING),
+        ([*folders(torch_folder, ours), "*-packages/numpy/*"], Origin.PLUMBING),
+        ([*folders(*installed), "*/site-packages/*", "*/dist-packages/*"], Origin.PACKAGE),
         (folders(*standard), Origin.PLUMBING),
     ]
     return [(part, origin) for parts, origin in rules for part in parts]

@@ -1,7 +1,10 @@
 """The sentences that a report leads with: what holds the memory, and what limit that met."""
 
+from dataclasses import dataclass
+
+from metalheap._explain import advice
 from metalheap._report.analysis import Analysis
-from metalheap._report.holders import UNKNOWN, Share, added_up, name_of
+from metalheap._report.holders import UNKNOWN, Share, added_up, main_details, name_of
 from metalheap._sizes import format_size
 from metalheap._traces.circumstances import Limit, Request
 
@@ -22,25 +25,52 @@ _ROLES = {
 }
 
 
+@dataclass(frozen=True)
+class Finding:
+    sentence: str
+    place: str = ""
+    fix: str = ""
+
+
 def answer(analysis: Analysis) -> list[str]:
-    sentences = [_growth(analysis) or _peak(analysis), _limit_met(analysis)]
+    sentences = [main_finding(analysis).sentence, _limit_met(analysis)]
     return [sentence for sentence in sentences if sentence]
 
 
-def _growth(analysis: Analysis) -> str:
-    peak = analysis.timeline.peak("live")
-    for name, share in added_up(analysis.growing_owners, name_of).items():
-        return f"What {name} makes keeps growing: {_blocks(share)} by the end."
+def main_finding(analysis: Analysis) -> Finding:
+    return _growth(analysis) or _peak(analysis)
+
+
+def _growth(analysis: Analysis) -> Finding | None:
+    lines = added_up(analysis.growing_owners, name_of)
+    if shared := analysis.circumstances.shared_growth:
+        name, size = name_of(analysis.trace.owner(shared[0])), shared[1]
+        if all(share.bytes < size for share in lines.values()):
+            sentence = (
+                f"What {name} makes keeps growing in shared memory: {format_size(size)} by the end."
+            )
+            return Finding(sentence, name, advice.for_growth(advice.SHARED, ""))
+    for name, share in lines.items():
+        role, operator, _ = main_details(analysis.growing_owners, name)
+        sentence = f"What {name} makes keeps growing: {_blocks(share)} by the end."
+        return Finding(sentence, name, _if_it_is_a_leak(analysis, role, operator))
     for size, share in analysis.growing_sizes.items():
-        if share.bytes >= _LEAST_GROWTH * peak:
-            return f"Blocks of {format_size(size)} keep piling up: {_blocks(share)} by the end."
-    return ""
+        if share.bytes >= _LEAST_GROWTH * analysis.timeline.peak("live"):
+            sentence = f"Blocks of {format_size(size)} keep piling up: {_blocks(share)} by the end."
+            return Finding(sentence, fix=_if_it_is_a_leak(analysis, "", ""))
+    return None
 
 
-def _peak(analysis: Analysis) -> str:
+def _if_it_is_a_leak(analysis: Analysis, role: str, operator: str) -> str:
+    shows_steps = analysis.trace.in_pass or analysis.circumstances.mark_count
+    doubt = " This trace does not show where steps end, so it could also be one large step."
+    return advice.for_growth(role, operator) + doubt * (not shows_steps)
+
+
+def _peak(analysis: Analysis) -> Finding:
     peak = analysis.timeline.peak("live")
     if not peak:
-        return ""
+        return Finding("")
     whole = f"the peak of {format_size(peak)}"
     if not analysis.trace.has_history:
         whole = f"the {format_size(peak)} that was live when the snapshot was taken"
@@ -49,13 +79,19 @@ def _peak(analysis: Analysis) -> str:
     if not lines:
         size, share = max(analysis.sizes.items(), key=lambda item: item[1].bytes)
         blocks = "one block" if share.blocks == 1 else f"{share.blocks:,} blocks"
-        return f"Of {whole}, {share.bytes / peak:.0%} is in {blocks} of {format_size(size)}."
+        return Finding(
+            f"Of {whole}, {share.bytes / peak:.0%} is in {blocks} of {format_size(size)}."
+        )
     name, share = next(iter(lines.items()))
     line = f"the largest holder is {name}, with {_blocks(share)}"
-    for role, share in added_up(analysis.owners, lambda owner: owner.role).items():
+    roles = added_up(analysis.owners, lambda owner: owner.role)
+    largest = next(iter(roles))
+    fix = advice.for_peak(largest) if largest else ""
+    for role, share in roles.items():
         if role in _ROLES:
-            return f"Of {whole}, {share.bytes / peak:.0%} is {_ROLES[role]}, and {line}."
-    return f"Of {whole}, {line}."
+            sentence = f"Of {whole}, {share.bytes / peak:.0%} is {_ROLES[role]}, and {line}."
+            return Finding(sentence, name, fix)
+    return Finding(f"Of {whole}, {line}.", name, fix)
 
 
 def _limit_met(analysis: Analysis) -> str:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from metalheap import _native
-from metalheap._report.holders import Share, name_of
+from metalheap._report.holders import Share, added_up, name_of
 from metalheap._traces.blocks import Blocks, Handovers, Integers, Tracker
 from metalheap._traces.events import Trace
 from metalheap._traces.replay import Replay, Setup
@@ -19,9 +19,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 def growing_owners(trace: Trace, handovers: Handovers, last_event: int) -> dict[Owner, Share]:
-    return _growing(
-        trace, last_event, handovers.last_owners, _Holders(trace.owner), lambda key: key
-    )
+    holders = _Holders(lambda number: (trace.owner(number), trace.in_pass.get(number, False)))
+    shares = _growing(trace, last_event, handovers.last_owners, holders, lambda key: key)
+    return added_up(shares, lambda key: key[0])
 
 
 def growing_sizes(trace: Trace, last_event: int) -> dict[int, Share]:
@@ -30,7 +30,7 @@ def growing_sizes(trace: Trace, last_event: int) -> dict[int, Share]:
         last_event,
         lambda blocks: blocks["bytes"],
         _Holders(int),
-        lambda size: Owner(f"{size} bytes"),
+        lambda size: (Owner(f"{size} bytes"), False),
     )
 
 
@@ -57,8 +57,9 @@ def _growing(
     last_event: int,
     values_of: Callable[[Blocks], Integers],
     holders: _Holders[_Key],
-    as_owner: Callable[[_Key], Owner],
+    as_owner: Callable[[_Key], tuple[Owner, bool]],
 ) -> dict[_Key, Share]:
+    """`as_owner` also says whether the holder's blocks are made during a pass."""
     replay, tracker = Replay(trace, Setup()), Tracker()
     replay.count_owners()
     for batch in trace.batches_through(last_event):
@@ -70,6 +71,9 @@ def _growing(
         events["owner"][is_request] = holders.number_all(values)
         replay.play(events)
     keys = list(holders.numbers)
-    owners = [(name_of(owner), owner.operator, owner.role) for owner in map(as_owner, keys)]
+    owners = [
+        (name_of(owner), owner.operator, owner.role, in_pass)
+        for owner, in_pass in map(as_owner, keys)
+    ]
     found = sorted(_native.growth(replay.allocator, owners), key=lambda each: -each[2])
     return {keys[number - 1]: Share(blocks, size) for number, blocks, size in found}

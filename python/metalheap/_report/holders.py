@@ -1,12 +1,13 @@
 """Who holds a trace's memory: at the peak, over time, and more and more."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
+from metalheap._explain.module_names import largest_part
 from metalheap._traces.blocks import Handovers, Integers, Tracker, changes_in_live, look_up
 from metalheap._traces.events import Trace
 from metalheap._traces.schema import Owner
@@ -52,17 +53,13 @@ def added_up(shares: Mapping[_Key, Share], by: Callable[[_Key], _Group]) -> dict
     return dict(sorted(totals.items(), key=lambda item: -item[1].bytes))
 
 
-def main_details(shares: Mapping[Owner, Share], name: str) -> list[str]:
-    """The role, operator and module with most of that line's bytes, and how many others it has."""
-    details = []
-    for field in ("role", "operator", "module"):
-        sizes: Counter[str] = Counter()
-        for owner, share in shares.items():
-            if name_of(owner) == name and getattr(owner, field):
-                sizes[getattr(owner, field)] += share.bytes
-        largest = max(sizes, key=sizes.__getitem__, default="")
-        details.append(f"{largest} +{len(sizes) - 1:,}" if len(sizes) > 1 else largest)
-    return details
+def main_details(shares: Mapping[Owner, Share], name: str) -> tuple[str, str, str]:
+    """The role, operator and module of that line's largest part."""
+    return largest_part(
+        (owner.role, owner.operator, owner.module, share.bytes)
+        for owner, share in shares.items()
+        if name_of(owner) == name
+    )
 
 
 def bytes_over_time(

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from metalheap._explain.module_names import patterns_of
 from metalheap._report import charts
 from metalheap._report.analysis import Analysis
-from metalheap._report.answer import answer
+from metalheap._report.answer import answer, main_finding
+from metalheap._report.code import code_at
 from metalheap._report.holders import NOTHING, UNKNOWN, Share, added_up, main_details, name_of
 from metalheap._sizes import format_size
 from metalheap._traces.events import TraceError
@@ -41,6 +43,8 @@ def render(analysis: Analysis) -> str:
         runs=analysis.runs,
         sizes=_by_size(analysis.sizes),
         answer=answer(analysis),
+        finding=main_finding(analysis),
+        code_at=lambda place: code_at(analysis.trace, place),
         circumstances=analysis.circumstances,
         owners=analysis.owners,
         growing_owners=analysis.growing_owners,
@@ -62,6 +66,8 @@ def _by_size(shares: Mapping[int, Share]) -> dict[str, Share]:
 def _by_field(analysis: Analysis, field: str) -> dict[str, Share]:
     """Nothing, if no owner at the peak has it."""
     shares = added_up(analysis.owners, lambda owner: str(getattr(owner, field) or UNKNOWN))
+    if field == "module" and len(shares) > _MOST_ROWS:
+        shares = added_up(shares, patterns_of(shares).__getitem__)
     return {} if shares.keys() == {UNKNOWN} else shares
 
 

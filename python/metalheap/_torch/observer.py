@@ -10,7 +10,7 @@ FLAGS = ("-DNDEBUG",)
 
 
 def build() -> Path:
-    return build_adapter("owners", FLAGS, libraries=["torch_cpu", "c10"])
+    return build_adapter("owners", FLAGS, libraries=["torch_cpu", "c10", "shm"])
 
 
 @functools.cache

@@ -98,9 +98,13 @@ def _recording_properties(source: Source, header: Header) -> dict[str, str]:
 def _learn_names(trace: Trace, definitions: Events) -> None:
     for op, number, owner, index in definitions[["op", "bytes", "owner", "name"]].tolist():
         name = trace.names[index]
-        if op == Op.LABEL:
+        if op == Op.LABEL and owner > 0:
+            trace.code[owner] = name
+        elif op == Op.LABEL:
             trace.labels[number] = name
         elif owner > 0:
+            if op == Op.ROLE and number != MISSING:
+                trace.in_pass[owner] = bool(number)
             known = {OWNER_FIELDS[op]: name.casefold() if op == Op.ROLE else name}
             trace.owners[owner] = trace.owner(owner)._replace(**known)
 

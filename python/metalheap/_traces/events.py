@@ -44,7 +44,13 @@ class Trace:
     """What any figure from it takes for granted."""
     has_history: bool = True
     """Without it the events are only the blocks of one moment, which need not be a peak."""
+    gap: str = ""
+    """What it lacks, if its peak may therefore not be the run's."""
     owners: dict[int, Owner] = field(default_factory=dict)
+    code: dict[int, str] = field(default_factory=dict)
+    """The text of each owner's line."""
+    in_pass: dict[int, bool] = field(default_factory=dict)
+    """Whether each owner's blocks are made during a pass. Empty if the trace does not tell."""
     labels: dict[int, str] = field(default_factory=dict)
     """The name of each mark."""
     names: list[str] = field(default_factory=list)

@@ -42,6 +42,12 @@ OP_NAMES = [op.name.lower() for op in Op]
 # By MH_LIMIT_*.
 LIMIT_NAMES = ["device", "memory_limit", "hard_limit", "spill_limit", "max_buffer_length"]
 
+# The number of a mark that only ends a step.
+STEP_END = 0
+
+# Names of `outside` rows that are no kind of their own, but tell more about one.
+MAPPED_WEIGHTS, SHARED_GROWTH = "mapped weights", "shared growth"
+
 
 class Owner(NamedTuple):
     """What a trace knows of a block's maker. An empty field is unknown."""
