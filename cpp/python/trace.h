@@ -42,5 +42,6 @@ void bind_scanner(pybind11::module_& module);
 void bind_recorder(pybind11::module_& module);
 void bind_block_tracker(pybind11::module_& module);
 void bind_replayer(pybind11::module_& module);
+void bind_capacity(pybind11::module_& module);
 
 }  // namespace metalheap::trace

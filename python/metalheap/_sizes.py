@@ -24,11 +24,12 @@ def parse_size(size: int | float | str, total: int | None = None, *, name: str =
         raise TypeError(f"{name} must be bytes or text such as '6GiB', not {size!r}")
     else:
         count = operator.index(size)
-    if count <= 0:
-        raise ValueError(f"{name} must be at least 1 byte, not {size!r}")
-    if count > LARGEST:
-        raise ValueError(f"{name} is too large: {size!r} is more than {format_size(LARGEST)}")
-    return count
+    return _checked(count, size, name)
+
+
+def parse_machine_size(size: str) -> int:
+    """Return the bytes of a machine's memory, which its maker sells as 8 GB when it is 8 GiB."""
+    return _checked(_parse_text(size, None, "--machine", is_binary=True), size, "--machine")
 
 
 def format_size(count: float) -> str:
@@ -39,7 +40,15 @@ def format_size(count: float) -> str:
     return f"{count / 1024**scale:.2f} {'KMGTPE'[scale - 1]}iB"
 
 
-def _parse_text(text: str, total: int | None, name: str) -> int:
+def _checked(count: int, size: object, name: str) -> int:
+    if count <= 0:
+        raise ValueError(f"{name} must be at least 1 byte, not {size!r}")
+    if count > LARGEST:
+        raise ValueError(f"{name} is too large: {size!r} is more than {format_size(LARGEST)}")
+    return count
+
+
+def _parse_text(text: str, total: int | None, name: str, is_binary: bool = False) -> int:
     match = _SIZE.fullmatch(text.strip().lower().replace("_", "")) if len(text) < 64 else None
     if match is None:
         raise ValueError(f"{name} must look like 6GiB, 512MB, 1.5G or 80%, not {text!r}")
@@ -49,5 +58,5 @@ def _parse_text(text: str, total: int | None, name: str) -> int:
         if total is None:
             raise ValueError(f"{name} cannot be a percentage here: {text!r}")
         return int(number * total / 100)
-    base = 1000 if spelt and not binary else 1024
+    base = 1000 if spelt and not (binary or is_binary) else 1024
     return int(number * base ** ("kmgtp".index(prefix) + 1 if prefix else 0))

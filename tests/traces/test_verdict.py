@@ -1,10 +1,12 @@
 """`replay --machine`, `--batch-scale` and `--scale`."""
 
+import ctypes
 import json
 
 import pytest
 
 from metalheap._cli import main
+from metalheap._torch.compiler import LIBRARY
 from support import GIB, MIB
 
 HEADER = "# metalheap trace version=2 device=host\nop,id,bytes,stream,microseconds,owner,name\n"
@@ -52,6 +54,66 @@ def test_the_rest_of_the_process_takes_room_but_mapped_files_do_not(replay):
     assert (result["verdict"], result["outside"]) == ("pages", GIB)
     assert result["room"] == 4 * GIB - 512 * MIB
     assert any("1.00 GiB outside the allocator" in each for each in result["assumptions"])
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict"),
+    [
+        ("--machine 8GiB --like cuda", "fits"),
+        ("--machine 6GiB --like cuda", "pages"),
+        ("--machine 6GiB --like cuda --no-paging", "fails"),
+        ("--machine 8GiB --like metal", "pages"),
+        ("--machine 6GiB --no-paging", "pages"),
+        ("--machine 8GiB --memory-limit 5GiB", "fits"),
+    ],
+)
+def test_mapped_weights_take_room(replay, options, verdict):
+    rows = [*training(), f"outside,,{2 * GIB},,0,,mapped weights"]
+    assert replay(rows, *options.split())["verdict"] == verdict
+
+
+def test_but_not_if_they_are_gone_before_the_peak(replay):
+    rows = [f"outside,,{size},,0,,mapped weights" for size in (2 * GIB, 0)] + training()
+    assert replay(rows, "--machine=5GiB", "--like=cuda")["verdict"] == "fits"
+
+
+def test_a_trace_that_could_not_show_them_says_so(replay):
+    assumptions = replay(training(), "--machine=5GiB")["assumptions"]
+    assert any("maps no checkpoint" in each for each in assumptions)
+
+
+@pytest.mark.parametrize(
+    ("like", "size", "room"),
+    [
+        ("host", "8GB", 7.5),
+        ("host", "1 gb", 0.75),
+        ("cuda", "80GB", 79.5),
+        ("cuda", "8GiB", 7.75),
+        ("metal", "24GB", 16),
+        ("metal", "64G", 48),
+    ],
+)
+def test_a_machine_is_as_large_as_it_is_sold_and_the_core_says_what_it_leaves(
+    replay, like, size, room
+):
+    assert replay([], "--like", like, "--machine", size)["room"] == room * GIB
+
+
+def test_the_core_refuses_a_capacity_that_it_cannot_give():
+    get_capacity, result = ctypes.CDLL(str(LIBRARY)).mh_get_capacity, ctypes.c_uint64()
+    get_capacity.argtypes = [ctypes.c_int32, ctypes.c_uint64, ctypes.c_void_p]
+    assert (get_capacity(9, GIB, ctypes.byref(result)), get_capacity(0, GIB, None)) == (3, 3)
+    assert (get_capacity(1, 2**64 - 1, ctypes.byref(result)), result.value >> 61) == (0, 3)
+
+
+def test_only_so_many_streams_are_told_apart(replay):
+    def held(streams):
+        rows = [f"alloc,{number},400,{7 * number},0,," for number in range(streams)]
+        result = replay(rows, "--like=cuda")
+        return result["peak_held"], len(result["assumptions"])
+
+    assert held(255)[0] < held(256)[0] == held(3000)[0]
+    assert (held(256)[1], held(3000)[1]) == (0, 1)
 
 
 def test_a_request_that_ended_the_recording_counts(replay):

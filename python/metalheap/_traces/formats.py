@@ -10,6 +10,7 @@ from metalheap._traces.json_events import is_json
 from metalheap._traces.profiler import open_profile
 from metalheap._traces.scaling import batch_scaled, scaled
 from metalheap._traces.source import DEFAULT_MAX_SIZE, Source
+from metalheap._traces.streams import with_few_streams
 from metalheap._traces.table import find_header
 
 
@@ -35,6 +36,7 @@ def open_trace(
             trace = event_log.open_event_log(source, header)
         else:
             trace = lifetimes.open_lifetimes(source, header)
+    trace = with_few_streams(trace)
     if batch_scale != 1:
         trace = batch_scaled(trace, batch_scale)
     return trace if scale == 1 else scaled(trace, scale)

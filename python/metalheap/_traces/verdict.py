@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from metalheap import _native
 from metalheap._sizes import format_size, parse_size
 from metalheap._traces.blocks import Tracker, changes_in_live
 from metalheap._traces.circumstances import Circumstances, Request
@@ -14,7 +15,6 @@ from metalheap._traces.events import EVENT, Events, Trace
 from metalheap._traces.replay import Result, Setup, replay_all
 from metalheap._traces.schema import MISSING, Op
 
-_MIB, _GIB = 1 << 20, 1 << 30
 _PAGES_TO = {"host": "on the disk", "cuda": "in the host's RAM", "metal": "in macOS's swap"}
 # The kernel drops these pages when it needs to, so the core's limit does not count them either.
 _DROPPABLE_KINDS = ("files",)
@@ -35,8 +35,9 @@ def judge(trace: Trace, setup: Setup, machine: int) -> tuple[Verdict, Result]:
     circumstances, largest = _survey(trace)
     outside, about_outside = _outside(trace, setup, circumstances)
     usable, about_machine = _usable(setup.like, machine)
-    assumptions = [about_machine, about_outside]
-    room = max(usable - outside, 0)
+    mapped, about_mapped = _mapped(trace, setup, circumstances)
+    assumptions = [about_machine, about_outside, *about_mapped]
+    room = machines_room = max(usable - outside, 0)
     if setup.memory_limit is not None:
         room = min(room, parse_size(setup.memory_limit, machine, name="--memory-limit"))
     if failure := circumstances.final_failure:
@@ -48,12 +49,21 @@ def judge(trace: Trace, setup: Setup, machine: int) -> tuple[Verdict, Result]:
 
     # Paging begins just where a run without it fails, and goes on to show by how much.
     result = replay_all(trace, dataclasses.replace(setup, memory_limit=str(room or 1), paging=True))
+    # A GPU holds mapped weights as it does any tensor. The host's kernel reads them from their
+    # files again and again, whatever the settings are.
+    is_host = setup.like == "host"
+    excess = result.peak_held + mapped - (machines_room if is_host else room) if mapped else 0
+    past_limit = result.peak_spilled if is_host else max(result.peak_spilled, excess)
     needs = f"It holds {format_size(result.peak_held)} at the peak"
-    spilled, there_is = format_size(result.peak_spilled), f"there is room for {format_size(room)}"
+    needs += f", beside {format_size(mapped)} of mapped weights" * bool(mapped)
+    spilled, there_is = format_size(past_limit), f"there is room for {format_size(room)}"
     outcome: Literal["fits", "pages", "fails"] = "fails"
     if not room:
         summary = "Nothing is left for tensors."
-    elif not result.peak_spilled:
+    elif not past_limit and excess > 0:
+        outcome = "pages"
+        summary = f"{needs}, and {there_is}, so {format_size(excess)} is read again at each use."
+    elif not past_limit:
         outcome, summary = "fits", f"{needs}, and {there_is}."
     elif not setup.paging:
         summary = f"{needs}, {there_is}, and paging is off."
@@ -80,21 +90,32 @@ def _survey(trace: Trace) -> tuple[Circumstances, int]:
 
 
 def _usable(like: str, machine: int) -> tuple[int, str]:
-    """What a real device of that size lets the process have. These follow each `capacity`."""
+    usable = _native.capacity_of(like, machine)
     if like == "metal":
-        working_set = machine * 3 // 4 if machine > 32 * _GIB else machine * 2 // 3
-        return working_set, (
+        return usable, (
             f"The Mac has {format_size(machine)} of RAM, recommends a working set of "
-            f"{format_size(working_set)}, and runs nothing else."
+            f"{format_size(usable)}, and runs nothing else."
         )
-    if like == "cuda":
-        what, reserve = "GPU", min(512 * _MIB, machine // 32)
-    else:
-        what, reserve = "machine or container", max(machine // 16, min(machine // 4, 512 * _MIB))
-    return machine - reserve, (
-        f"The {what} has {format_size(machine)}, of which metalheap leaves {format_size(reserve)} "
-        "in reserve, and runs no other process."
+    what = "GPU" if like == "cuda" else "machine or container"
+    return usable, (
+        f"The {what} has {format_size(machine)}, of which metalheap leaves "
+        f"{format_size(machine - usable)} in reserve, and runs no other process."
     )
+
+
+def _mapped(trace: Trace, setup: Setup, circumstances: Circumstances) -> tuple[int, list[str]]:
+    """What mapped checkpoints add to the peak."""
+    if circumstances.mapped_weights is None:
+        unknown = "The job maps no checkpoint: this trace would not show one, so add its size."
+        return 0, [unknown] * (trace.device == "host")
+    mapped = circumstances.mapped_at_peak
+    if setup.like == "host":
+        # Pages that were never read take no RAM, and those that were written count as outside.
+        mapped = min(mapped, circumstances.outside.get("files", mapped))
+    counted = (
+        "Files that the job maps privately are weights, and it uses them while they are mapped."
+    )
+    return mapped, [counted] * bool(mapped)
 
 
 def _outside(trace: Trace, setup: Setup, circumstances: Circumstances) -> tuple[int, str]:
@@ -104,12 +125,11 @@ def _outside(trace: Trace, setup: Setup, circumstances: Circumstances) -> tuple[
             f"Nothing outside the allocator, such as {example}, is counted: the trace has no "
             "figure for it on this device."
         )
-    kinds = circumstances.outside
-    droppable = sum(size for kind, size in kinds.items() if kind in _DROPPABLE_KINDS)
-    outside = sum(kinds.values()) - droppable
-    beside = f" Its {format_size(droppable)} of mapped files can be dropped." if droppable else ""
+    kinds = circumstances.outside.items()
+    outside = sum(size for kind, size in kinds if kind not in _DROPPABLE_KINDS)
     return outside, (
-        f"The process takes {format_size(outside)} outside the allocator, as recorded.{beside}"
+        f"The process takes {format_size(outside)} outside the allocator, as recorded. That leaves "
+        "out its libraries, whose pages the kernel can drop."
     )
 
 
