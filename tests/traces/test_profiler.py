@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.profiler import profile
 
+from metalheap._cli import main
 from metalheap._report.analysis import analyse
 from metalheap._report.holders import added_up
 from metalheap._traces.events import TraceError
@@ -78,16 +79,40 @@ def test_the_busiest_gpu_is_read_unless_one_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "event", [{"name": "[memory]"}, memory_event("soon", 8, 1), memory_event(1, 8, 1 << 70), 7]
+    ("event", "cause"),
+    [
+        ({"name": "[memory]"}, "'Bytes' is missing"),
+        ({"name": "[memory]", "args": []}, "'args' is not an object"),
+        (memory_event("soon", 8, 1), "'ts' is 'soon'"),
+        (memory_event(1, 8, 1 << 70), "'Bytes' is 1180"),
+        (memory_event(1, 8, "12"), "'Bytes' is '12'"),
+        (memory_event(1, 1.5, 1), "'Addr' is 1.5"),
+        (memory_event(1, 8, 1, kind=[]), r"'Device Type' is \[\]"),
+        ({"ph": "X", "cat": "cpu_op", "ts": 1, "dur": {}}, "'dur' is {}"),
+        (7, "an item of 'traceEvents' is not an object"),
+    ],
 )
-def test_a_malformed_event_is_named(tmp_path, event):
-    with pytest.raises(TraceError, match="event 2: this is not laid out as a PyTorch profiler"):
+def test_a_malformed_event_is_named_with_its_field(tmp_path, event, cause):
+    with pytest.raises(TraceError, match=rf"event 2: this is not laid out as .* \({cause}"):
         opened(tmp_path, [memory_event(0, 8, MIB), event])
 
 
-def test_one_that_was_cut_short_gives_what_it_has(tmp_path):
-    text = json.dumps({"traceEvents": [memory_event(n, n, MIB) for n in range(3)]})
+@pytest.mark.parametrize(
+    ("sizes", "peak"), [([1, 2, 3, -3, -2, -1] * 5, 6), ([2, 2, 1, -2, 2, -1], 5), ([1, -4, 2], 5)]
+)
+def test_without_addresses_a_free_is_matched_by_its_size(tmp_path, sizes, peak):
+    events = [memory_event(time, 0, size * MIB) for time, size in enumerate(sizes)]
+    for event in events:
+        del event["args"]["Addr"]
+    assert replay_all(opened(tmp_path, events), Setup()).peak_live == peak * MIB
+
+
+def test_one_that_was_cut_short_gives_what_it_has_only_when_asked(tmp_path, capsys):
+    text = json.dumps({"traceEvents": [memory_event(n, n + 1, MIB) for n in range(3)]})
     (tmp_path / "t.json").write_text(text[:-20])
-    trace = open_trace(tmp_path / "t.json")
-    assert "cut short" in trace.notes[0]
-    assert replay_all(trace, Setup()).peak_live == 2 * MIB
+    assert main(["replay", str(tmp_path / "t.json")]) == 1
+    assert "cut short" in capsys.readouterr().err
+    assert main(["replay", str(tmp_path / "t.json"), "--json", "--partial"]) == 0
+    output = capsys.readouterr()
+    assert json.loads(output.out)["peak_live"] == 2 * MIB
+    assert "The true peak may be another" in output.err

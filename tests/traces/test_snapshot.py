@@ -84,6 +84,20 @@ def test_a_history_that_starts_mid_run(read, pack):
     assert events["owner"][events["op"] == Op.ALLOC].tolist() == [-1, -1, 1]
     assert trace.owners[1].place == "train.py:41 in step"
     assert replay_all(trace, Setup("cuda")).peak_live == 511 + 2047
+    assert (trace.gap, len(trace.notes)) == ("", 1)
+    assert "begins with 711 B already live" in trace.notes[0]
+
+
+def test_a_history_that_lacks_entries_gives_no_peak(read):
+    def gap(entries, **block):
+        segments = [segment(0, [("active_allocated", 512)])]
+        segments[0]["blocks"][0] |= block
+        return read({"segments": segments, "device_traces": [entries]}).gap
+
+    passing = [entry("alloc", 4096, 8), entry("free_requested", 4096, 8)]
+    assert gap([entry("alloc", 0, 511), *passing], frames=FRAMES) == ""
+    assert "lost its oldest entries" in gap(passing, frames=FRAMES)
+    assert "misses the frees" in gap(passing[:1])
 
 
 def test_a_paused_history_may_miss_frees_and_allocations(read):
@@ -121,7 +135,10 @@ def test_a_pickle_that_calls_a_function_is_refused_unrun(read, tmp_path):
         ({"weights": [1.0]}, "'segments' is missing"),
         (7, "not laid out as a PyTorch memory snapshot"),
         ({"segments": [], "device_traces": [[entry("alloc", 0, 1), {}]]}, "entry 2: .*'action'"),
-        ({"segments": [], "device_traces": [[entry("alloc", 0, -1)]]}, "entry 1: .*negative"),
+        (
+            {"segments": [], "device_traces": [[entry("alloc", 0, -1)]]},
+            "entry 1: .*'size' is negative",
+        ),
         ({"segments": [], "device_traces": [[entry("alloc", 0, 2**70)]]}, "entry 1: "),
     ],
 )

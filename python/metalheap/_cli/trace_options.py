@@ -9,7 +9,8 @@ from pathlib import Path
 
 from metalheap._settings import POLICIES
 from metalheap._sizes import parse_size
-from metalheap._traces.events import Trace
+from metalheap._text import printable
+from metalheap._traces.events import Trace, TraceError
 from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import DEVICES, Setup
 from metalheap._traces.source import DEFAULT_MAX_SIZE
@@ -27,6 +28,11 @@ def add_trace_options(parser: argparse.ArgumentParser) -> None:
     add("--scale", metavar="X", type=_factor, default=1, help="multiply every size, as by 2 or 0.5")
     add("--batch-scale", metavar="X", type=_factor, default=1, help="the same, but not the model's")
     add("--gpu", metavar="N", type=_at_least(0), help="which GPU of a snapshot or a profile")
+    add(
+        "--partial",
+        action="store_true",
+        help="use a snapshot or profile that lacks part of the run",
+    )
     add("--max-size", metavar="SIZE", help="refuse a larger trace, uncompressed (default: 1GiB)")
 
 
@@ -37,6 +43,11 @@ def chosen_trace(args: argparse.Namespace) -> tuple[Trace, Setup]:
     trace = open_trace(
         args.trace, max_size=max_size, gpu=args.gpu, scale=args.scale, batch_scale=args.batch_scale
     )
+    if trace.gap and not args.partial:
+        cause = f"{trace.gap}, so it cannot give the true peak. --partial uses what there is"
+        raise TraceError(trace.path, cause)
+    if trace.gap:
+        trace.notes.insert(0, f"The true peak may be another, because {trace.gap}.")
     like = args.like or (trace.device if trace.device in DEVICES else "host")
     if args.lag and like == "host":
         trace.notes.append("The host has no queue, so --lag changes nothing.")
@@ -53,7 +64,7 @@ def chosen_trace(args: argparse.Namespace) -> tuple[Trace, Setup]:
 
 def print_notes(trace: Trace) -> None:
     for note in trace.notes:
-        print(f"{trace.path}: {note}", file=sys.stderr)
+        print(printable(f"{trace.path}: {note}"), file=sys.stderr)
 
 
 def _at_least(least: int) -> Callable[[str], int]:

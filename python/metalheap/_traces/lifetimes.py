@@ -37,6 +37,7 @@ def open_lifetimes(source: Source, header: Header) -> Trace:
     return Trace(
         source.path,
         lambda: in_batches(events),
-        ["The file was cut short."] if source.is_cut_short else [],
+        notes=[],
+        gap="the file was cut short" * source.is_cut_short,
         optimum=int(capacity[1]) if capacity else None,
     )

@@ -1,6 +1,7 @@
 """torch.profiler's traces, as `export_chrome_trace` writes them."""
 
 import array
+import reprlib
 from collections import Counter
 from typing import Any
 
@@ -26,15 +27,15 @@ _SPAN = np.dtype([(name, np.float64) for name in ("start", "end", "thread", "nam
 
 def open_profile(source: Source, gpu: int | None) -> Trace:
     profile = _Profile(source)
-    notes = ["The trace was cut short."] * source.is_cut_short
+    notes: list[str] = []
     if not profile.times:
         raise TraceError(source.path, _HOW_TO_RECORD + " (it was cut short)" * source.is_cut_short)
     kind, index = _choose_device(source, profile, gpu, notes)
     history = profile.history_of(kind, index)
     events = history.events()
-    if kind == 0:
+    if kind == 0 or not profile.changes["allocated"].any():
         notes.append(
-            "The profiler does not see CPU memory that was taken before it began, such as weights."
+            "This profile does not show memory that was taken before it began, such as weights."
         )
     if any(owner.place and owner != OLDER for owner in history.owners):
         notes.append("The profiler names the first line of a function, not the line that ran.")
@@ -47,6 +48,8 @@ def open_profile(source: Source, gpu: int | None) -> Trace:
         unit="event",
         device=_DEVICES[kind][1] if kind in _DEVICES else None,
         recorded_by="torch",
+        gap="the file was cut short, and the profiler does not write its events in order"
+        * source.is_cut_short,
         owners={number: owner for owner, number in history.owners.items()},
         labels=dict(enumerate(history.steps, 1)),
     )
@@ -77,38 +80,40 @@ class _Profile:
     def __init__(self, source: Source) -> None:
         self.times = array.array("d")
         self._spans, self._changes = array.array("d"), array.array("q")
-        self._threads: dict[tuple[Any, Any], int] = {}
+        self._threads: dict[tuple[str, str], int] = {}
         self._names: dict[tuple[str, str], int] = {}
         for number, event in enumerate(read_events(source), 1):
             try:
                 self._take(number, event)
-            except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
-                fault = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-                cause = f"this is not laid out as a PyTorch profiler trace ({fault})"
+            except ValueError as error:
+                cause = f"this is not laid out as a PyTorch profiler trace ({error})"
                 raise TraceError(source.path, cause, number, "event") from None
         self.changes = np.frombuffer(self._changes, CHANGE)
 
-    def _take(self, number: int, event: dict[str, Any]) -> None:
+    def _take(self, number: int, event: Any) -> None:
+        if not isinstance(event, dict):
+            raise ValueError("an item of 'traceEvents' is not an object")
         name = event.get("name")
         if name in (_MEMORY, _FAILURE):
-            about = event["args"]
-            if abs(about["Bytes"]) >= 1 << 62 or (name == _FAILURE and about["Bytes"] < 0):
-                raise ValueError("a size is out of range")
-            self.times.append(_bounded(event["ts"]))
-            self._changes.extend(
-                (number, self._thread(event), about["Device Type"], about.get("Device Id", -1))
-            )
-            self._changes.extend((name == _FAILURE, about.get("Addr", 0), about["Bytes"]))
-            self._changes.extend((about.get("Total Allocated", 0), about.get("Total Reserved", 0)))
+            about = _arguments(event)
+            if (size := _whole(about, "Bytes")) < 0 and name == _FAILURE:
+                raise ValueError("'Bytes' is negative")
+            self.times.append(_number(event, "ts"))
+            device = _whole(about, "Device Type"), _whole(about, "Device Id", -1)
+            totals = _whole(about, "Total Allocated", 0), _whole(about, "Total Reserved", 0)
+            change = name == _FAILURE, _whole(about, "Addr", 0), size
+            self._changes.extend((number, self._thread(event), *device, *change, *totals))
         elif event.get("ph") == "X" and event.get("cat") in _SPAN_CATEGORIES:
-            start = _bounded(event["ts"])
+            start = _number(event, "ts")
             index = self._names.setdefault((event["cat"], str(name)), len(self._names))
-            sequence = _bounded(event.get("args", {}).get("Sequence number", -1))
-            end = start + _bounded(event["dur"])
+            sequence = _number(_arguments(event), "Sequence number", -1)
+            end = start + _number(event, "dur")
             self._spans.extend((start, end, self._thread(event), index, sequence))
 
     def _thread(self, event: dict[str, Any]) -> int:
-        return self._threads.setdefault((event.get("pid"), event.get("tid")), len(self._threads))
+        return self._threads.setdefault(
+            (str(event.get("pid")), str(event.get("tid"))), len(self._threads)
+        )
 
     def history_of(self, kind: int, index: int) -> History:
         is_wanted = (self.changes["kind"] == kind) & (self.changes["index"] == index)
@@ -133,7 +138,26 @@ class _Profile:
         return history
 
 
-def _bounded(value: Any) -> float:
-    if not abs(number := float(value)) < 2**61:
-        raise ValueError("a number is out of range")
-    return number
+def _arguments(event: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(arguments := event.get("args", {}), dict):
+        raise ValueError("'args' is not an object")
+    return arguments
+
+
+def _number(record: dict[str, Any], field: str, default: int | None = None) -> float:
+    value = record.get(field, default)
+    if value is None:
+        raise ValueError(f"{field!r} is missing")
+    try:
+        if abs(number := float(value)) < 2**61:
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{field!r} is {reprlib.repr(value)}, which is not a number within range")
+
+
+def _whole(record: dict[str, Any], field: str, default: int | None = None) -> int:
+    _number(record, field, default)
+    if not isinstance(value := record.get(field, default), int):
+        raise ValueError(f"{field!r} is {reprlib.repr(value)}, which is not a whole number")
+    return value

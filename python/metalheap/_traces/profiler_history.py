@@ -1,6 +1,7 @@
 """Turns one device's memory events in a profiler trace into a trace's own."""
 
 import array
+from collections import defaultdict
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class History:
         self._start, self._time, self._event = start, 0, 0
         self._values, self._older = array.array("q"), array.array("q")
         self._live: dict[int, int] = {}
+        self._live_by_size: dict[int, list[int]] = defaultdict(list)
+        """Those that came with no address, as all do from older profilers."""
         self._blocks = 0
         self._unseen: int | None = None
         """The bytes of older blocks that no free has shown."""
@@ -63,20 +66,30 @@ class History:
         if is_failure:
             self._add(Op.OOM, size=size, owner=self._number(scope.owner(role)))
         elif size > 0:
-            self._free(address)  # A thread that is not profiled may have freed it.
-            self._blocks = self._live[address] = block = self._blocks + 1
+            self._blocks = block = self._blocks + 1
+            if address:
+                # A thread that is not profiled may have freed what was there.
+                self._free(self._live.get(address))
+                self._live[address] = block
+            else:
+                self._live_by_size[size].append(block)
             self._add(Op.ALLOC, block, size, self._number(scope.owner(role)))
             if scope.phase in ("backward", "optimiser"):
                 waiting = self._of_backward if scope.phase == "backward" else self._of_optimiser
                 waiting[block] = scope
         elif size < 0:
-            if address not in self._live:
+            freed = self._live.pop(address, None) if address else self._latest_of(-size)
+            if not freed:
                 self._unseen = max(self._unseen + size, 0)
-                self._live[address] = self._add_older(-size)
-            self._free(address)
+            self._free(freed or self._add_older(-size))
 
-    def _free(self, address: int) -> None:
-        if block := self._live.pop(address, None):
+    def _latest_of(self, size: int) -> int | None:
+        """It may be another line's block than the one that was freed, but the total is the same."""
+        blocks = self._live_by_size.get(size)
+        return blocks.pop() if blocks else None
+
+    def _free(self, block: int | None) -> None:
+        if block:
             self._of_backward.pop(block, None)
             self._of_optimiser.pop(block, None)
             self._add(Op.FREE, block)

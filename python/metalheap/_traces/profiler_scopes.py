@@ -1,10 +1,12 @@
 """Who made a block, going by the spans of a profiler trace that enclose its allocation."""
 
+import fnmatch
 import functools
 import re
 import sys
 from typing import NamedTuple
 
+from metalheap._explain.generated import GENERATED_FILES
 from metalheap._traces.schema import Owner
 
 _BACKWARD = "autograd::engine::evaluate_function: "
@@ -75,4 +77,5 @@ def _users_place(frame: str) -> str:
     file, line, function = parts.groups()
     package = file.partition("/")[0].removesuffix(".py")
     is_library = package in _LIBRARIES or file.startswith(("<frozen", "<built-in"))
+    is_library |= any(fnmatch.fnmatchcase(file, pattern) for pattern in GENERATED_FILES)
     return "" if is_library or "-packages/" in file else f"{file}:{line} in {function}"

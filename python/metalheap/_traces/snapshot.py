@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from metalheap._sizes import format_size
 from metalheap._traces.events import EVENT, Trace, TraceError, in_batches
 from metalheap._traces.schema import Owner
 from metalheap._traces.source import Source
@@ -24,8 +26,14 @@ def open_snapshot(source: Source, gpu: int | None) -> Trace:
     if "cause" in answer:
         raise TraceError(source.path, answer["cause"], answer["entry"], "entry")
     events = np.frombuffer(answer["events"], EVENT)
+    gap = _gap(answer) if answer["has_history"] else ""
     if not answer["has_history"]:
         answer["notes"].append(_NO_HISTORY)
+    elif answer["live_at_start"] and answer["true_peak"] is None and not gap:
+        answer["notes"].append(
+            f"The history begins with {format_size(answer['live_at_start'])} already live, so it "
+            "would not show an earlier peak."
+        )
     return Trace(
         source.path,
         lambda: in_batches(events),
@@ -34,8 +42,18 @@ def open_snapshot(source: Source, gpu: int | None) -> Trace:
         device=answer["our_device"] or "cuda",
         recorded_by=None if answer["our_device"] else "torch",
         has_history=answer["has_history"],
+        gap=gap,
         owners={number: Owner(place) for place, number in answer["places"].items()},
     )
+
+
+def _gap(answer: dict[str, Any]) -> str:
+    if (peak := answer["true_peak"]) is not None:
+        lost = f"the history was cut short, and has lost the peak of {format_size(peak)}"
+        return lost if answer["peak"] < peak else ""
+    if answer["has_lost_start"]:
+        return "the history was cut short, and has lost its oldest entries (see max_entries)"
+    return "the history misses the frees of some blocks" * bool(answer["has_lost_frees"])
 
 
 def _run_reader(source: Source, gpu: int | None) -> bytes:

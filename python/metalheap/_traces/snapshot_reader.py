@@ -76,12 +76,18 @@ def _follow(snapshot: Any, gpu: int | None) -> Record:
         fault = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         cause = f"this is not laid out as a PyTorch memory snapshot ({fault})"
         raise _Refusal(cause, history.entry or None) from None
-    device = snapshot.get("metalheap_device") if isinstance(snapshot, dict) else None
+    ours = snapshot if isinstance(snapshot, dict) else {}
+    device, peak = ours.get("metalheap_device"), ours.get("metalheap_peak")
     return {
         "events": pickle.PickleBuffer(history.values),
         "notes": notes,
         "places": history.places,
         "has_history": bool(entries),
+        "has_lost_start": history.has_lost_start,
+        "has_lost_frees": history.has_lost_frees,
+        "live_at_start": history.live_at_start,
+        "peak": history.peak,
+        "true_peak": peak if isinstance(peak, int) and 0 <= peak < 1 << 63 else None,
         "our_device": device if device in ("host", "cuda", "metal") else None,
     }
 
