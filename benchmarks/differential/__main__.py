@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from benchmarks import idle_table
 from metalheap._bench.peers import METALHEAP, STOCK
 from metalheap._bench.runner import Workload, python_workload
 from metalheap._bench.suite import Suite, explaining_errors
@@ -27,6 +28,7 @@ if __name__ == "__main__":
         lambda name, device, scale: make_workload(args.first_seed + int(name), scale),
         peers=(STOCK, METALHEAP),
         devices=("cpu",),
+        more_tables=idle_table.render,
     )
     parser = argparse.ArgumentParser(prog="python -m benchmarks.differential", description=__doc__)
     suite.add_arguments(parser)

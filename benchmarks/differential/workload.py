@@ -5,8 +5,10 @@ import time
 import torch
 
 import metalheap
+from benchmarks import idle_table
 from benchmarks.differential.generator import generate
 from benchmarks.differential.interpreter import Interpreter
+from metalheap._bench.kernel import resident_bytes
 from metalheap._bench.trial import Trial
 
 # Far below the default, only so that a run does not spend most of its time asleep.
@@ -22,4 +24,4 @@ def run(trial: Trial, seed: int, sizes: float, is_metalheap: bool) -> None:
         digest = interpreter.run(program)
     trial.add_result(torch.tensor(list(digest)))
     time.sleep(IDLE_SPELL)
-    trial.note_idle_memory()
+    trial.notes[idle_table.NOTE] = max(0, resident_bytes().now - trial.resident_at_start)

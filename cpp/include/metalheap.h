@@ -52,6 +52,9 @@ typedef struct mh_device {
   int32_t private_storage; /* Nonzero: Metal's private storage, which cannot page. */
 } mh_device;
 
+/* What an allocator could hold, alone on a machine with `size` bytes of RAM or of GPU memory. */
+mh_status mh_get_capacity(int32_t kind, uint64_t size, uint64_t* capacity);
+
 enum { MH_POLICY_ADAPTIVE = 0, MH_POLICY_MPS = 1 };
 
 /* As hard_limit: no cap, not even the mps policy's high watermark. */
@@ -292,7 +295,7 @@ mh_status mh_set_owner_callbacks(mh_allocator* allocator, mh_owner_callback owne
 mh_status mh_get_owner(mh_allocator* allocator, const void* address, mh_owner* owner);
 mh_status mh_set_owner(mh_allocator* allocator, const void* address, mh_owner owner);
 
-/* Ends a step of the program. A number other than 0 also records a mark, and sets at_mark. */
+/* Ends a step of the program, and records a mark. A number other than 0 also sets at_mark. */
 mh_status mh_mark(mh_allocator* allocator, uint32_t number);
 
 typedef struct mh_holding {
@@ -307,7 +310,7 @@ enum {
 
 typedef struct mh_trend {
   uint64_t bytes;
-  uint64_t steps; /* In how many steps the blocks that pile up were made. */
+  uint64_t steps; /* In how many steps it has grown. */
   int32_t kind;   /* MH_TREND_* */
 } mh_trend;
 

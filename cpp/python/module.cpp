@@ -9,6 +9,7 @@ PYBIND11_MODULE(_native, module) {
   metalheap::trace::bind_recorder(module);
   metalheap::trace::bind_block_tracker(module);
   metalheap::trace::bind_replayer(module);
+  metalheap::trace::bind_capacity(module);
   metalheap::bind_address_hooks(module);
   metalheap::bind_numpy(module);
 }

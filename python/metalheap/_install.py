@@ -94,6 +94,7 @@ def install(
         if wants_numpy is not None:
             _serve_numpy(wants_numpy)
         _explain(wants_owners)
+        importlib.import_module("metalheap._torch.patches.out_of_memory").apply()
 
 
 def uninstall(device: Device | None = None) -> None:

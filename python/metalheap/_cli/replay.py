@@ -8,7 +8,7 @@ import textwrap
 from tabulate import tabulate
 
 from metalheap._cli.trace_options import add_trace_options, chosen_trace, print_notes
-from metalheap._sizes import format_size, parse_size
+from metalheap._sizes import format_size, parse_machine_size
 from metalheap._traces.events import Trace, TraceError
 from metalheap._traces.replay import Estimate, Result, Setup, replay_all
 from metalheap._traces.verdict import Verdict, judge
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    machine = None if args.machine is None else parse_size(args.machine, name="--machine")
+    machine = None if args.machine is None else parse_machine_size(args.machine)
     trace, setup = chosen_trace(args)
     if not trace.has_history:
         raise TraceError(trace.path, " ".join(trace.notes))

@@ -41,7 +41,8 @@ public final class CUDADevice: PageAliasing, Fencing, Straddling, SlowlyReleasin
   }
 
   /// Kernels load at their first launch, and fail outright if the GPU is full.
-  private var forTheDriver: Int { min(512.mebibytes, gpu.size / 32) }
+  public static func reserve(of size: Int) -> Int { min(512.mebibytes, size / 32) }
+  private var forTheDriver: Int { Self.reserve(of: gpu.size) }
 
   public var bound: Bound {
     gpu.sharesHostMemory

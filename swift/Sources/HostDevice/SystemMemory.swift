@@ -46,7 +46,9 @@ public struct SystemMemory {
 
   /// What is left for memory that is not ours, whose failure is a crash, and for the kernel to
   /// page through.
-  static func reserve(of total: Int) -> Int { max(total / 16, min(total / 4, 512.mebibytes)) }
+  public static func reserve(of total: Int) -> Int {
+    max(total / 16, min(total / 4, 512.mebibytes))
+  }
 
   private var available: Int? {
     #if os(Linux)

@@ -40,9 +40,8 @@ extension Allocator {
   public func mark(_ number: Int) {
     lock.holding {
       owners.endStep()
-      guard number != 0 else { return }
       keepPaceWithReader()
-      owners.mark()
+      if number != 0 { owners.mark() }
       ledger.record(.mark, bytes: number)
     }
   }

@@ -1,0 +1,1 @@
+"""Changes to the internals of torch and Python, each with its check."""
