@@ -7,18 +7,14 @@ import dataclasses
 import importlib
 import os
 import threading
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from metalheap._device_names import core_name
 from metalheap._errors import InstallError
 from metalheap._explain import watching
+from metalheap._native import NativeAllocator, PagingBan, follow_paging_bans, is_paging_banned
 from metalheap._settings import FORESIGHT, Folder, Settings, Size, is_switched_on, parse_flag
 from metalheap._stats import Stats, read_stats
 from metalheap._torch import Device, default_device, load_backend, observer, parse_device
-
-if TYPE_CHECKING:
-    from metalheap._native import NativeAllocator
 
 
 @dataclasses.dataclass
@@ -29,12 +25,18 @@ class _Installation:
     is_active: bool = True
 
 
+class _Ban(PagingBan, contextlib.ContextDecorator):
+    """It begins and ends in native code, which Ctrl-C cannot interrupt."""
+
+
+class _NoBan(contextlib.nullcontext[None], contextlib.ContextDecorator):
+    pass
+
+
 # By device type. An entry stays after uninstall(), as its tensors do.
 _installations: dict[str, _Installation] = {}
 _lock = threading.RLock()
 _serves_numpy = False
-# One for each open `paging(False)`.
-_paging_bans: set[object] = set()
 
 
 def install(
@@ -125,26 +127,13 @@ def is_installed(device: Device | None = None) -> bool:
     return found is not None and found.is_active and (index or 0) < len(found.allocators)
 
 
-@contextlib.contextmanager
-def paging(is_allowed: bool, /) -> Iterator[None]:
+def paging(is_allowed: bool, /) -> _Ban | _NoBan:
     """With False, make the limit raise an out-of-memory error, as a search for what fits needs.
 
     It holds for every thread and installed device until the last such block ends. True changes
     nothing.
     """
-    if parse_flag(is_allowed, "paging"):
-        yield
-        return
-    ban = object()
-    try:
-        with _lock:
-            _paging_bans.add(ban)
-            _apply_paging_bans()
-        yield
-    finally:
-        with _lock:
-            _paging_bans.discard(ban)
-            _apply_paging_bans()
+    return _NoBan() if parse_flag(is_allowed, "paging") else _Ban()
 
 
 def stats(device: Device | None = None) -> Stats:
@@ -208,19 +197,13 @@ def _attach(kind: str, given: dict[str, object]) -> None:
     permits_paging = settings.permit_exceeding_system_ram
     if earlier is not None and not settings.names("permit_exceeding_system_ram"):
         permits_paging = earlier.permits_paging
-    if _paging_bans:
+    if is_paging_banned():
         settings = dataclasses.replace(settings, permit_exceeding_system_ram=False)
     allocators = load_backend(kind).attach(settings)
     for allocator in allocators:
-        allocator.keep_for_ever()
+        follow_paging_bans(allocator, permits_paging)
         _share_between_ranks(kind, allocator, settings)
     _installations[kind] = _Installation(allocators, permits_paging)
-
-
-def _apply_paging_bans() -> None:
-    for installation in _installations.values():
-        for allocator in installation.allocators:
-            allocator.configure(forbid_paging=bool(_paging_bans) or not installation.permits_paging)
 
 
 def _share_between_ranks(kind: str, allocator: NativeAllocator, settings: Settings) -> None:

@@ -52,6 +52,15 @@ class NativeAllocator:
     def walk(self) -> list[dict[str, Any]]:
         """Return the fields of each mh_range, with a state of live, cached or in_flight."""
 
+class PagingBan:
+    def __init__(self) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+def is_paging_banned() -> bool: ...
+def follow_paging_bans(allocator: NativeAllocator, permits_paging: bool, /) -> None:
+    """Keep the allocator for ever. It pages if it is permitted to and no ban is open."""
+
 DLPACK_CPU: int
 DLPACK_CUDA: int
 

@@ -1,3 +1,5 @@
+import contextlib
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -33,6 +35,26 @@ def test_it_nests_and_holds_for_every_thread(tight):
 def test_it_ends_with_an_error_too(tight):
     with pytest.raises(torch.OutOfMemoryError), metalheap.paging(False):
         torch.empty(64 * MIB, dtype=torch.uint8)
+    assert pages()
+
+
+@pytest.mark.timeout(method="thread")
+def test_it_ends_wherever_ctrl_c_comes(tight):
+    usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for microseconds in range(100, 700):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, microseconds / 1e6)
+                while True:
+                    with metalheap.paging(False):
+                        pass
+            assert pages()
+    finally:
+        signal.signal(signal.SIGALRM, usual)
+
+
+def test_it_can_decorate_a_function(tight):
+    assert metalheap.paging(True)(pages)() and not metalheap.paging(False)(pages)()
     assert pages()
 
 
