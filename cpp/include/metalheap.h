@@ -203,6 +203,17 @@ mh_status mh_end_capture(mh_allocator* allocator);
 /* Lets a pool's memory be purged as its blocks are freed. */
 mh_status mh_release_pool(mh_allocator* allocator, mh_pool pool);
 
+/* ---- Forks and workers ---- */
+
+/* A forked child gets a copy of the host's spilled blocks. If there is no room for one, the child
+ * stops with a message. This takes the room just before a fork, for every allocator, or else fails
+ * with MH_OUT_OF_MEMORY and that message. */
+mh_status mh_prepare_to_fork(void);
+
+/* Says that this process is one of several that work for another, as a forked child is taken to be.
+ * On the host, a worker gives back its cache whenever it waits. */
+mh_status mh_mark_as_worker(mh_allocator* allocator);
+
 /* ---- Looking inside ---- */
 
 typedef struct mh_stats {

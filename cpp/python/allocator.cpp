@@ -8,6 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "forks.h"
+#include "paging_bans.h"
+
 namespace py = pybind11;
 using namespace py::literals;
 
@@ -19,6 +22,14 @@ thread_local std::exception_ptr interruption;
 
 void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
 
+// A spawned process has its name before it imports the program, but its parent only afterwards.
+bool is_multiprocessing_child() {
+  const py::object process =
+      py::module_::import("sys").attr("modules").attr("get")("multiprocessing.process");
+  return py::hasattr(process, "current_process") &&
+         std::string(py::str(process.attr("current_process")().attr("name"))) != "MainProcess";
+}
+
 std::shared_ptr<NativeAllocator> make_allocator(const std::string& name, int ordinal,
                                                 bool is_virtual, bool private_storage) {
   mh_device device{sizeof device, MH_DEVICE_HOST, ordinal, is_virtual, private_storage};
@@ -29,7 +40,12 @@ std::shared_ptr<NativeAllocator> make_allocator(const std::string& name, int ord
   } else if (name != "host") {
     throw py::value_error("the device must be host, metal or cuda, not '" + name + "'");
   }
-  return std::make_shared<NativeAllocator>(device);
+  auto allocator = std::make_shared<NativeAllocator>(device);
+  if (device.kind == MH_DEVICE_HOST && !is_virtual) {
+    refuse_forks_without_room();
+    if (is_multiprocessing_child()) check(mh_mark_as_worker(allocator->get()));
+  }
+  return allocator;
 }
 
 // Changes only the settings that are given.
@@ -217,6 +233,7 @@ void bind_allocator(py::module_& module) {
       .def("outside", &outside)
       .def("walk", &walk);
   bind_owners(module);
+  bind_paging_bans(module);
 }
 
 }  // namespace metalheap

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -19,11 +18,9 @@
 #include <unistd.h>
 
 #ifdef __linux__
-#include <sys/shm.h>
+#include <semaphore.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 #else
-#include <sys/mount.h>
 #include <sys/sysctl.h>
 #endif
 
@@ -41,6 +38,10 @@ static inline uintptr_t sys_exchange(uintptr_t* word, uintptr_t value) {
 
 static inline void sys_add(uintptr_t* word, intptr_t amount) {
   __atomic_add_fetch(word, (uintptr_t)amount, __ATOMIC_RELAXED);
+}
+
+static inline bool sys_replace(uintptr_t* word, uintptr_t old, uintptr_t value) {
+  return __atomic_compare_exchange_n(word, &old, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
 static inline void sys_keep_program_order(void) { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
@@ -84,14 +85,6 @@ static inline clockid_t sys_monotonic_clock(void) { return CLOCK_MONOTONIC; }
 
 static inline int sys_errno(void) { return errno; }
 
-static inline int sys_open_for_reading(const char* path) {
-  return open(path, O_RDONLY | O_CLOEXEC);
-}
-
-static inline int sys_send_byte(int pipe) { return (int)write(pipe, "", 1); }
-
-static inline int sys_close_on_exec(int file) { return fcntl(file, F_SETFD, FD_CLOEXEC); }
-
 /* The soft limit, or -1 for none. */
 static inline int64_t sys_soft_limit(int resource) {
   struct rlimit limit;
@@ -102,26 +95,16 @@ static inline int64_t sys_soft_limit(int resource) {
 static inline int64_t sys_data_limit(void) { return sys_soft_limit(RLIMIT_DATA); }
 static inline int64_t sys_address_limit(void) { return sys_soft_limit(RLIMIT_AS); }
 static inline int64_t sys_file_size_limit(void) { return sys_soft_limit(RLIMIT_FSIZE); }
+static inline int64_t sys_descriptor_limit(void) { return sys_soft_limit(RLIMIT_NOFILE); }
 
-/* The bytes that a user may still write to the folder's file system, and whether it is RAM. */
-static inline int sys_disk_room(const char* folder, int64_t* room, bool* is_in_ram) {
-  struct statfs disk;
-  if (statfs(folder, &disk) != 0) return -1;
-  *room = (int64_t)disk.f_bavail * (int64_t)disk.f_bsize;
-#ifdef __linux__
-  const uint32_t tmpfs = 0x01021994, ramfs = 0x858458f6;
-  *is_in_ram = (uint32_t)disk.f_type == tmpfs || (uint32_t)disk.f_type == ramfs;
-#else
-  *is_in_ram = strcmp(disk.f_fstypename, "tmpfs") == 0;
-#endif
-  return 0;
-}
-
-static inline int sys_disk_room_under_file(int file, int64_t* room) {
-  struct statfs disk;
-  if (fstatfs(file, &disk) != 0) return -1;
-  *room = (int64_t)disk.f_bavail * (int64_t)disk.f_bsize;
-  return 0;
+/* Of all the process's threads so far. */
+static inline void sys_get_activity(int64_t* faults, int64_t* nanoseconds) {
+  struct rusage usage = {0};
+  struct timespec time = {0};
+  getrusage(RUSAGE_SELF, &usage);
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  *faults = usage.ru_minflt + usage.ru_majflt;
+  *nanoseconds = time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
 #ifdef __linux__
@@ -133,26 +116,7 @@ static inline int sys_move_pages(uintptr_t source, uintptr_t target, size_t leng
   return syscall(SYS_mremap, source, length, length, flags, target) == -1 ? -1 : 0;
 }
 
-static inline int sys_reserve_disk(int file, int64_t offset, int64_t length) {
-  return (int)syscall(SYS_fallocate, (long)file, 0L, offset, length);
-}
-
-static inline int sys_punch_hole(int file, int64_t offset, int64_t length) {
-  const long keep_size = 1, punch_hole = 2;
-  return (int)syscall(SYS_fallocate, (long)file, keep_size | punch_hole, offset, length);
-}
-
-/* A file that never has a name, so that no crash can leave it behind. */
-static inline int sys_open_nameless(const char* folder) {
-  return open(folder, __O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600);
-}
-
 #else
-
-static inline int sys_punch_hole(int file, int64_t offset, int64_t length) {
-  struct fpunchhole hole = {.fp_offset = offset, .fp_length = length};
-  return fcntl(file, F_PUNCHHOLE, &hole);
-}
 
 /* RAM that can be had without compressing or swapping, or -1. host_statistics64 has the same
  * counts, but after a few calls in a second it answers from a cache that all programs share. */

@@ -1,3 +1,5 @@
+import HeapCore
+
 /// One level of a memory cgroup, of version 1 or 2.
 struct Cgroup {
   var folder: String
@@ -39,6 +41,22 @@ struct Cgroup {
     let caches = ["active_file ", "inactive_file ", "slab_reclaimable "]
       .compactMap { stat?.number(after: prefix + $0) }
     return max(0, caches.reduce(usage?.number(after: "") ?? 0, -))
+  }
+
+  /// Nil where it has no bound of its own on swap. Version 1 bounds memory and swap together.
+  func swapRoom(_ system: System) -> Int? {
+    func room(_ limit: String, _ usage: String) -> Int? {
+      guard let limit = read(limit, system)?.number(after: ""),
+        let usage = read(usage, system)?.number(after: "")
+      else { return nil }
+      return min(limit, unlimited) - usage
+    }
+    if isVersion2 { return room("memory.swap.max", "memory.swap.current") }
+    guard read("memory.swappiness", system)?.number(after: "") != 0 else { return 0 }
+    guard let both = room("memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"),
+      let memory = room("memory.limit_in_bytes", "memory.usage_in_bytes"), both < unlimited / 2
+    else { return nil }
+    return both - memory
   }
 
   private func read(_ name: String, _ system: System) -> String? {

@@ -21,6 +21,8 @@ import HeapCore
 
     public func discard(_ bytes: Extent) { anonymous.discard(bytes) }
 
-    public func processBytes() -> Int? { anonymous.system.anonymousBytes() }
+    public func processBytes() -> Int? { system.unpageableBytes() }
+
+    public var activity: Activity { system.activity }
   }
 #endif

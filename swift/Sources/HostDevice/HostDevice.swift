@@ -1,18 +1,21 @@
 import HeapCore
 
 /// The process's own memory, with files on disk past the limit.
-public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
+public final class HostDevice: FileSpilling, ForkSurviving, Accounting, Reserving {
   public private(set) var bound: Bound
+  public private(set) var ceilings = Ceilings()
   let system: System
   let memory: SystemMemory
-  private let limits: ProcessLimits
-  private let pageSize = 2.mebibytes
+  let limits: ProcessLimits
+  let pageSize = 2.mebibytes
   var anonymous: AnonymousMemory
-  private(set) var spill: SpillFiles
-  private var children: Children
+  var spill: SpillFiles
+  /// Only during a fork: the spill files if there are any, or why the child cannot have them.
+  var fork: Result<FrozenFiles?, DeviceError>?
   #if os(Linux)
     let hints: HintLines
     var adoptions: Adoptions
+    var relatives: Relatives
   #endif
   /// The addresses of resident heaps.
   private var reserved = 0
@@ -33,8 +36,6 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
 
   public var spillPlace: String? { "the disk under \(spill.folder.path)" }
 
-  var spillFolder: SpillFolder { spill.folder }
-
   public convenience init() { self.init(system: System()) }
 
   init(system: System, root: String = "") {
@@ -44,18 +45,16 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
     limits = ProcessLimits(system: system, root: root)
     anonymous = AnonymousMemory(system: system, pageSize: pageSize)
     spill = SpillFiles(system: system, pageSize: pageSize)
-    children = Children(system: system)
     #if os(Linux)
       hints = HintLines { System().hint($0, $1) }
-      adoptions = Adoptions(system: system)
+      adoptions = Adoptions(system: system, pageSize: pageSize)
+      relatives = Relatives(system: system, pageSize: pageSize)
     #endif
   }
 
   deinit {
-    children.forgetAll()
     #if os(Linux)
       hints.stop()
-      adoptions.closeAll()
     #endif
   }
 
@@ -66,17 +65,39 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
     if let last = lastCapacity, start < last.validUntil, last.limits == current {
       return last.bytes
     }
-    // In this order, pages that another thread touches meanwhile make it low rather than high.
-    let touched = resident - anonymous.recentUntouchedBytes()
     var bytes = Int.max
-    for case (let ours, let room?) in [
-      (touched, memory.tightest), (resident, limits.dataRoom), (reserved, limits.addressRoom),
-    ] where ours + room.bytes < bytes {
-      (bytes, bound) = (ours + room.bytes, room.bound)
+    ceilings = Ceilings()
+    for (ours, room, countsMappings) in bounds(resident: resident) {
+      if ours + room.bytes < bytes { (bytes, bound) = (ours + room.bytes, room.bound) }
+      let ceiling = ours + room.bytes + room.bound.reserve
+      if countsMappings {
+        ceilings.mapped = min(ceilings.mapped, ceiling)
+      } else {
+        ceilings.touched = ceiling
+      }
+      if room.bound.countsSpill { ceilings.countsAddresses = true }
     }
     let end = monotonicNanoseconds()
     lastCapacity = (bytes, end + min((end - start) * 50, 90_000_000), current)
     return bytes
+  }
+
+  public func capacityIntoReserve(resident: Int) -> Int {
+    bounds(resident: resident).reduce(unlimited) {
+      min($0, $1.ours + $1.room.bytesIntoReserve + ($1.countsMappings ? 0 : memory.swapRoom))
+    }
+  }
+
+  func forgetCapacity() { lastCapacity = nil }
+
+  /// Each bound, with what it counts of our own memory.
+  private func bounds(resident: Int) -> [(ours: Int, room: Room, countsMappings: Bool)] {
+    // In this order, pages that another thread touches meanwhile make it low rather than high.
+    let touched = resident - anonymous.recentUntouchedBytes()
+    var bounds = [(touched, memory.tightest, false)]
+    if let room = limits.dataRoom { bounds.append((resident, room, true)) }
+    if let room = limits.addressRoom { bounds.append((reserved, room, true)) }
+    return bounds
   }
 
   public func outside(heaps: [Extent], resident: Int) -> Outside {
@@ -94,7 +115,8 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   }
 
   public func makeHeap(size: Int, backing: Backing) throws(DeviceError) -> DeviceHeap {
-    if let room = limits.addressRoom?.bytes, size > room {
+    let room = limits.addressRoom.map { backing == .spill ? $0.bytes : $0.bytesIntoReserve }
+    if let room, size > room {
       throw DeviceError("RLIMIT_AS leaves addresses for \(max(0, room).asBytes), paged or not")
     }
     let heap = DeviceHeap(base: try anonymous.reserve(size), size: size, backing: backing)
@@ -112,7 +134,8 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
   }
 
   public func releaseHeap(_ heap: DeviceHeap) {
-    guard heap.backing == .resident else { return spill.release(heap) }
+    spill.forget(heap)
+    guard heap.backing == .resident else { return system.unmap(heap.base, heap.size) }
     anonymous.release(heap)
     reserved -= heap.size
   }
@@ -140,35 +163,9 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting {
     contents(of: extent, address: address)?
       .initializeMemory(as: UInt8.self, repeating: 0xFF, count: extent.length)
   }
-
-  public func willFork(generation: Int, live: some Sequence<Extent>) -> Bool {
-    var isApart = spill.prepareCopy(live: live)
-    #if os(Linux)
-      isApart = adoptions.giveBack(atMost: SpillFiles.mostToCopy) && isApart
-    #endif
-    if isApart { return false }
-    children.willFork(generation: generation)
-    return true
-  }
-
-  public func didForkInParent() {
-    spill.childsCopy.take()?.fillInParent()
-    children.didForkInParent()
-  }
-
-  public func didForkInChild(live: some Sequence<Extent>) {
-    children.forgetAll()
-    spill.isolate(live: live)
-    #if os(Linux)
-      adoptions.isolate()
-    #endif
-    lastCapacity = nil
-  }
-
-  public func hasEnded(fork generation: Int) -> Bool { children.hasEnded(fork: generation) }
 }
 
 // Declared here because the linker drops a file of a static library that nothing refers to.
 #if os(Linux)
-  extension HostDevice: DemandPaging, Hinting, Adopting {}
+  extension HostDevice: DemandPaging, CopyingOnWrite, Hinting, Adopting {}
 #endif

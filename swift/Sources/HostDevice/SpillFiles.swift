@@ -2,14 +2,14 @@ import HeapCore
 
 /// Spill heaps: shared mappings of nameless files, which the kernel writes out and drops as it
 /// does any file's pages. So they need no swap.
+///
+/// Where the program has closed a file's descriptor, the work is done through its mapping.
 struct SpillFiles {
   var folder: SpillFolder
-  let system: System
+  private let system: System
   private let pageSize: Int
-  /// Those that this process made. A forked child has the mappings, but not the files.
-  var files: [Address: (file: Int32, size: Int)] = [:]
-  /// Only while a child is being forked.
-  var childsCopy: SpillCopy?
+  /// By the base of each heap. In a forked child, a resident heap can come to have one too.
+  private(set) var files: [Address: (heap: DeviceHeap, spillFile: SpillFile)] = [:]
 
   init(system: System, pageSize: Int) {
     self.system = system
@@ -22,38 +22,33 @@ struct SpillFiles {
     do {
       return try folder.room()
     } catch {
-      guard let (file, _) = files.values.first else { throw error }
+      let own = files.values.filter { $0.spillFile.isShared }
+      guard let file = own.first?.spillFile.file.descriptor else { throw error }
       return SpillFolder.usable(of: try system.diskRoom(under: file))
     }
   }
 
   /// Maps a new, sparse file over reserved addresses.
   mutating func map(_ heap: DeviceHeap) throws(DeviceError) {
-    let file = try folder.openFile()
-    do {
-      try folder.naming { [system] () throws(DeviceError) in
-        try system.resize(file: file, to: heap.size)
-        try system.map(file: file, heap.size, at: heap.base, .readWrite, isShared: true)
-      }
-    } catch {
-      system.closeFile(file)
-      throw error
+    let spillFile = try SpillFile(in: folder, system: system)
+    try folder.naming { [system] () throws(DeviceError) in
+      let file = try spillFile.file.requireDescriptor()
+      try system.resize(file: file, to: heap.size)
+      try system.map(file: file, heap.size, at: heap.base, .readWrite)
     }
     // Where the file system has large folios, this makes one fault and one read of each page.
     system.preferHugePages(heap.base, heap.size)
-    files[heap.base] = (file, heap.size)
+    files[heap.base] = (heap, spillFile)
   }
 
-  mutating func release(_ heap: DeviceHeap) {
-    system.unmap(heap.base, heap.size)
-    guard let (file, _) = files.removeValue(forKey: heap.base) else { return }
-    system.closeFile(file)
-  }
+  /// The caller unmaps it.
+  mutating func forget(_ heap: DeviceHeap) { files[heap.base] = nil }
 
   func commit(_ pages: Extent) throws(DeviceError) {
-    let file = try file(under: pages)
+    let file = try file(under: pages).descriptor
     do {
       try folder.naming { () throws(DeviceError) in
+        guard let file else { return try system.reserveDisk(behind: pages.start, pages.length) }
         try system.reserveDisk(file: file, offset: pages.offset, length: pages.length)
       }
     } catch {
@@ -64,32 +59,70 @@ struct SpillFiles {
   }
 
   /// Drops the pages unwritten, and frees their disk blocks, where the file system has holes.
-  func decommit(_ pages: Extent) throws(DeviceError) {
-    try system.punchHole(file: file(under: pages), offset: pages.offset, length: pages.length)
-  }
+  func decommit(_ pages: Extent) throws(DeviceError) { _ = try punchHole(pages) }
 
   /// Writing to a page that the kernel has evicted would first read its dead contents back.
   func recycle(_ pages: Extent) throws(DeviceError) {
     let isEvicted = stride(from: 0, to: pages.length, by: pageSize).contains {
       system.residentBytes(pages.start + Address($0), 1) == 0
     }
-    guard isEvicted, let file = try? file(under: pages),
-      (try? system.punchHole(file: file, offset: pages.offset, length: pages.length)) == true
-    else { return }
+    guard isEvicted, (try? punchHole(pages)) == true else { return }
     try commit(pages)
   }
 
   /// A table of small pages outlives them, and each write through one then makes the file system go
   /// over the whole huge page. Unmapping frees it. Only a shared mapping keeps its contents.
   func mapAfresh(_ pages: Extent) {
-    guard let (_, size) = files[pages.heap.base] else { return }
-    try? system.discard(pages.start, min(pages.length, size - pages.offset))
+    guard (try? file(under: pages)) != nil else { return }
+    try? system.discard(pages.start, min(pages.length, pages.heap.size - pages.offset))
   }
 
-  private func file(under pages: Extent) throws(DeviceError) -> Int32 {
-    guard let (file, _) = files[pages.heap.base] else {
+  // MARK: Forks
+
+  /// `used` are whole pages, in order within each heap.
+  func mapped(_ used: [Extent]) -> [MappedFile] {
+    Dictionary(grouping: used) { $0.heap.base }.compactMap { base, extents in
+      guard let (_, spillFile) = files[base], let first = extents.first, let last = extents.last
+      else { return nil }
+      let span = MappedFile.Span(
+        bytes: first.start..<last.addresses.upperBound, offset: first.offset,
+        runs: extents.map { $0.addresses })
+      return MappedFile(spillFile: spillFile, spans: [span], isAdopted: false)
+    }
+  }
+
+  /// Some of a resident heap's pages are now those of a file that never changes.
+  mutating func noteInherited(_ file: KeptFile, under heap: DeviceHeap) {
+    if files[heap.base] == nil { files[heap.base] = (heap, SpillFile(inheriting: file)) }
+  }
+
+  /// In a forked child, before the `copied` spans become its own: unmaps the rest of the parent's
+  /// files, which would otherwise stay on disk after the parent is done with them.
+  mutating func leaveParent(keeping copied: [MappedFile]) {
+    for (base, (heap, spillFile)) in files where spillFile.isShared {
+      let kept = copied.first { $0.spillFile === spillFile }?.spans.first?.bytes ?? base..<base
+      for rest in [base..<kept.lowerBound, kept.upperBound..<base + Address(heap.size)] {
+        if !rest.isEmpty { _ = try? system.reserve(rest.count, at: rest.lowerBound) }
+      }
+      if kept.isEmpty { files[base] = nil }
+    }
+  }
+
+  private func punchHole(_ pages: Extent) throws(DeviceError) -> Bool {
+    guard let file = try file(under: pages).descriptor else {
+      return try system.punchHole(behind: pages.start, pages.length)
+    }
+    return try system.punchHole(file: file, offset: pages.offset, length: pages.length)
+  }
+
+  private func file(under pages: Extent) throws(DeviceError) -> KeptFile {
+    guard let (_, spillFile) = files[pages.heap.base], spillFile.isShared else {
       throw DeviceError("the spill file belongs to the parent process")
     }
-    return file
+    return spillFile.file
   }
+}
+
+extension Extent {
+  var addresses: Range<Address> { start..<start + Address(length) }
 }

@@ -18,7 +18,7 @@ struct SpillFolder {
   /// Throws unless it exists and can hold spill files.
   func check() throws(DeviceError) {
     _ = try room(makingFolder: false)
-    system.closeFile(try openFile())
+    _ = try openFile()
   }
 
   /// The bytes that can still be reserved there. It is made if need be, since a cleaner of
@@ -36,8 +36,14 @@ struct SpillFolder {
 
   static func usable(of freeBytes: Int) -> Int { freeBytes - min(diskReserve, freeBytes / 2) }
 
-  func openFile() throws(DeviceError) -> Int32 {
-    try naming { () throws(DeviceError) in try system.openNamelessFile(in: path) }
+  func openFile() throws(DeviceError) -> KeptFile {
+    try naming { () throws(DeviceError) in
+      let file = try KeptFile(system.openNamelessFile(in: path), system: system)
+      #if os(Linux)
+        try system.keepBlocksInPlace(of: file.requireDescriptor())
+      #endif
+      return file
+    }
   }
 
   func naming<Result>(_ body: () throws(DeviceError) -> Result) throws(DeviceError) -> Result {

@@ -25,12 +25,32 @@ extension System {
     #endif
   }
 
+  /// The same through a shared mapping. It faults the pages in for writing, where that is an error.
+  func reserveDisk(behind address: Address, _ length: Int) throws(DeviceError) {
+    #if os(Linux)
+      let populateForWriting: Int32 = 23  // Linux 5.14
+      if advise(populateForWriting, address, length) { return }
+    #endif
+    throw DeviceError("the disk is full, or the program has closed the spill file")
+  }
+
   /// False where the file system has no holes, and the blocks stay.
   @discardableResult
   func punchHole(file: Int32, offset: Int, length: Int) throws(DeviceError) -> Bool {
     try attempt(.punch, excusing: [EOPNOTSUPP, ENOTSUP, ENOSYS]) {
       sys_punch_hole(file, Int64(offset), Int64(length))
     } == 0
+  }
+
+  /// The same through a shared mapping.
+  func punchHole(behind address: Address, _ length: Int) throws(DeviceError) -> Bool {
+    #if os(Linux)
+      try attempt(.punch, excusing: [EOPNOTSUPP]) {
+        madvise(.init(bitPattern: address), length, MADV_REMOVE)
+      } == 0
+    #else
+      false
+    #endif
   }
 
   /// `length` is under 2 GiB.
@@ -48,5 +68,33 @@ extension System {
     var room = Int64(0)
     try attempt(.statfs) { sys_disk_room_under_file(file, &room) }
     return Int(room)
+  }
+
+  /// False if it could not be done.
+  func clearChangeTime(of file: Int32) -> Bool {
+    #if os(Linux)
+      (try? attempt(.futimens) { sys_clear_change_time(file) }) != nil
+    #else
+      false
+    #endif
+  }
+
+  /// Tries on an empty file whether a write through a mapping changes its date at once, even where
+  /// the page is dirty already and has been read there.
+  func datesWrites(to file: Int32) -> Bool {
+    let size = Self.smallPageSize
+    defer { try? resize(file: file, to: 0) }
+    guard (try? resize(file: file, to: size)) != nil,
+      (try? reserveDisk(file: file, offset: 0, length: size)) != nil
+    else { return false }
+    return (0..<2).allSatisfy { _ in
+      guard let start = try? map(file: file, size, .readWrite) else { return false }
+      defer { unmap(start, size) }
+      guard let word = UnsafeMutablePointer<UInt>(bitPattern: start), clearChangeTime(of: file),
+        case let old = sys_load(word), sys_is_unchanged(file)
+      else { return false }
+      sys_store(word, old + 1)
+      return !sys_is_unchanged(file)
+    }
   }
 }

@@ -13,17 +13,20 @@ extension System {
     return min(resident.map(Int.init) ?? length, length)
   }
 
-  /// The process's memory in RAM that no file backs.
-  func anonymousBytes() -> Int? {
-    #if os(Linux)
-      guard let fields = text(of: "/proc/self/statm")?.utf8.split(separator: UInt8(ascii: " ")),
-        fields.count > 2, let resident = Int(Substring(fields[1])),
-        let shared = Int(Substring(fields[2]))
-      else { return nil }
-      return (resident - shared) * Self.smallPageSize
-    #else
-      nil
-    #endif
+  /// The process's memory in RAM that no disk backs: its own, and shared memory.
+  func unpageableBytes() -> Int? {
+    guard let status = text(of: "/proc/self/status"), let own = status.number(after: "RssAnon:")
+    else { return nil }
+    return (own + (status.number(after: "RssShmem:") ?? 0)).kibibytes
+  }
+
+  /// Whether a device can write to some of the process's pages without a fault.
+  var hasPinnedPages: Bool { text(of: "/proc/self/status")?.number(after: "VmPin:") ?? 0 > 0 }
+
+  var activity: Activity {
+    var (faults, nanoseconds) = (Int64(0), Int64(0))
+    sys_get_activity(&faults, &nanoseconds)
+    return Activity(faults: Int(faults), cpuNanoseconds: Int(nanoseconds))
   }
 }
 

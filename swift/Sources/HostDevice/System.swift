@@ -5,7 +5,7 @@ import HeapCore
 struct System {
   enum Call: String, CaseIterable {
     case mmap, mprotect, mremap, madvise, mincore, open, read, mkdir, statfs, ftruncate
-    case fallocate, punch, pipe, poll, write, fsync, shm, ioctl
+    case fallocate, punch, write, fsync, ioctl, fstat, dup, flock, futimens
   }
 
   enum Access {
@@ -18,6 +18,11 @@ struct System {
       case .readWrite: PROT_READ | PROT_WRITE
       }
     }
+  }
+
+  struct FileIdentity: Equatable {
+    var device: UInt64
+    var inode: UInt64
   }
 
   /// Gives the `errno` with which a call should fail, or nil to let it through.
@@ -33,11 +38,21 @@ struct System {
     try map(length, at: address, .none, flags: Self.anonymous, file: -1)
   }
 
-  func map(file: Int32, _ length: Int, at address: Address, _ access: Access, isShared: Bool)
-    throws(DeviceError)
+  /// A shared mapping of the file's start.
+  @discardableResult
+  func map(file: Int32, _ length: Int, at address: Address? = nil, _ access: Access)
+    throws(DeviceError) -> Address
   {
-    let flags = isShared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE
-    _ = try map(length, at: address, access, flags: flags, file: file)
+    try map(length, at: address, access, flags: MAP_SHARED, file: file)
+  }
+
+  /// Zeros, which forked children go on sharing.
+  func mapSharedWords(_ count: Int) throws(DeviceError) -> UnsafeMutablePointer<UInt> {
+    let start = try map(count * 8, at: nil, .readWrite, flags: MAP_SHARED | MAP_ANON, file: -1)
+    guard let words = UnsafeMutablePointer<UInt>(bitPattern: start) else {
+      throw DeviceError("mmap gave a null address")
+    }
+    return words
   }
 
   func unmap(_ address: Address, _ length: Int) {
@@ -90,6 +105,12 @@ struct System {
   }
 
   func scan(_ path: String, with visit: (ArraySlice<UInt8>) -> Void) -> Bool {
+    var isWhole = false
+    BackgroundReader.run { isWhole = scanHere(path, with: visit) }
+    return isWhole
+  }
+
+  private func scanHere(_ path: String, with visit: (ArraySlice<UInt8>) -> Void) -> Bool {
     guard let file = try? attempt(.open, { sys_open_for_reading(path) }) else { return false }
     defer { close(file) }
     var chunk = [UInt8](repeating: 0, count: 8192)
@@ -122,8 +143,15 @@ struct System {
     var path = Array("\(folder)/metalheap-XXXXXX".utf8CString)
     let file = try attempt(.open) { mkstemp(&path) }
     unlink(path)
-    _ = sys_close_on_exec(file)
     return file
+  }
+
+  func openFileInRAM() throws(DeviceError) -> Int32 {
+    #if os(Linux)
+      try attempt(.open) { sys_open_in_ram() }
+    #else
+      throw DeviceError("macOS has no such files")
+    #endif
   }
 
   func resize(file: Int32, to length: Int) throws(DeviceError) {
@@ -134,26 +162,16 @@ struct System {
     try attempt(.ftruncate) { ftruncate(file, off_t(length)) }
   }
 
-  func makePipe() throws(DeviceError) -> (reading: Int32, writing: Int32) {
-    var ends: [Int32] = [-1, -1]
-    try attempt(.pipe) { pipe(&ends) }
-    for end in ends { _ = sys_close_on_exec(end) }
-    return (ends[0], ends[1])
+  func identity(of file: Int32) throws(DeviceError) -> FileIdentity {
+    var (device, inode) = (UInt64(0), UInt64(0))
+    try attempt(.fstat) { sys_identify(file, &device, &inode) }
+    return FileIdentity(device: device, inode: inode)
   }
 
-  /// Whether every process has closed the pipe's other end.
-  func hasHungUp(_ reading: Int32) -> Bool {
-    var request = pollfd(fd: reading, events: Int16(POLLIN), revents: 0)
-    return (try? attempt(.poll) { poll(&request, 1, 0) }) == 1
-      && request.revents & Int16(POLLHUP) != 0
-  }
-
-  func sendByte(to writing: Int32) { _ = try? attempt(.write) { sys_send_byte(writing) } }
-
-  /// False if every writer closes the pipe first.
-  func awaitByte(from reading: Int32) -> Bool {
-    var byte = UInt8(0)
-    return (try? attempt(.read) { Int32(read(reading, &byte, 1)) }) == 1
+  /// The copy is closed by `exec`, and is never one of the standard streams.
+  func duplicate(_ file: Int32, preferablyFrom lowest: Int) throws(DeviceError) -> Int32 {
+    if let copy = try? attempt(.dup, { sys_duplicate(file, Int32(lowest)) }) { return copy }
+    return try attempt(.dup) { sys_duplicate(file, STDERR_FILENO + 1) }
   }
 
   func closeFile(_ file: Int32) { close(file) }
@@ -186,7 +204,9 @@ struct System {
       if result >= 0 { return result }
       let code = injected ?? sys_errno()
       if excused.contains(code) { return -1 }
-      if code != EINTR { throw DeviceError("\(call.rawValue): \(String(cString: strerror(code)))") }
+      if code != EINTR { throw DeviceError("\(call.rawValue): \(Self.describe(code))") }
     }
   }
+
+  static func describe(_ code: Int32) -> String { String(cString: strerror(code)) }
 }

@@ -44,6 +44,12 @@ public struct SystemMemory {
     return tightest
   }
 
+  /// The swap that the process could still fill.
+  var swapRoom: Int {
+    let free = system.text(of: root + "/proc/meminfo")?.number(after: "SwapFree:")?.kibibytes ?? 0
+    return free == 0 ? 0 : max(0, cgroups.compactMap { $0.swapRoom(system) }.reduce(free, min))
+  }
+
   /// What is left for memory that is not ours, whose failure is a crash, and for the kernel to
   /// page through.
   static func reserve(of total: Int) -> Int { max(total / 16, min(total / 4, 512.mebibytes)) }
@@ -62,6 +68,12 @@ public struct SystemMemory {
 public struct Room {
   public var bytes: Int
   public var bound: Bound
+
+  /// A request may take all but this part of the reserve, which is left for reporting an error.
+  private static var lastDivisor: Int { 16 }
+
+  /// What it leaves where going into the reserve is the only way on.
+  var bytesIntoReserve: Int { bytes + bound.reserve - bound.reserve / Self.lastDivisor }
 
   init(of name: String, total: Int, available: Int, remedy: String? = nil) {
     bound = Bound(

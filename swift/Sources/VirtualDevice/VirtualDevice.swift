@@ -16,8 +16,6 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   public var residentCapacity: Int?
   /// Nil when nothing can spill.
   public var spillRoom: Int? = unlimited
-  /// The generations of the forks that share its spill heaps, from before each until it ends.
-  public var livingForks: Set<Int> = []
   /// Asked before each call that can fail.
   public var shouldFail: (Call) -> Bool = { _ in false }
   /// Of either backing. A real device is slow to answer.
@@ -74,14 +72,10 @@ public class VirtualDevice: Spilling, ForkSurviving, MisuseReporting {
   public func contents(of extent: Extent, address: Address) -> UnsafeMutableRawPointer? { nil }
   public func poison(_ extent: Extent, address: Address, stream: Stream) {}
 
-  public func willFork(generation: Int, live: some Sequence<Extent>) -> Bool {
-    queue.willFork()
-    return livingForks.contains(generation)
-  }
-
+  public func reserveSnapshot(of used: [Extent]) {}
+  public func willFork(used: [Extent]) { queue.willFork() }
   public func didForkInParent() { queue.didFork(inChild: false) }
-  public func didForkInChild(live: some Sequence<Extent>) { queue.didFork(inChild: true) }
-  public func hasEnded(fork generation: Int) -> Bool { !livingForks.contains(generation) }
+  public func didForkInChild() { queue.didFork(inChild: true) }
 
   /// The addresses that a block covers, which on a device with buffer objects it does not reveal.
   public func span(of address: Address, size: Int) -> Range<Address> {

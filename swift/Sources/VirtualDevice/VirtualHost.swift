@@ -4,6 +4,7 @@ public final class VirtualHost: VirtualPages, FileSpilling {
   public init() { super.init(alignment: 64, pageSize: 2.mebibytes, costs: .host) }
 
   public func setSpillFolder(_ folder: String?) {}
+  public func releaseUnusedFiles(thorough: Bool) -> Bool { false }
 
   public func recycle(_ pages: Extent) throws(DeviceError) {
     guard shouldFail(.recycle) else { return }

@@ -59,11 +59,14 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
     }
     #expect(try exercise(counting, in: scratch) == [])
     // These are for what is out of the ordinary, and have tests of their own.
-    let expected = Set(System.Call.allCases).subtracting([.mkdir, .fsync, .shm, .poll])
+    let expected = Set(System.Call.allCases).subtracting([.mkdir, .fsync, .write])
     #if os(Linux)
       #expect(Set(calls) == expected)
     #else
-      #expect(Set(calls) == expected.subtracting([.mremap, .madvise, .read, .fallocate, .ioctl]))
+      #expect(
+        Set(calls)
+          == expected.subtracting([.mremap, .madvise, .read, .fallocate, .ioctl, .flock, .futimens])
+      )
     #endif
 
     for call in expected {
@@ -108,12 +111,26 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
     let filling = System { call in
       guard failing.contains(call) else { return call == .fallocate ? EOPNOTSUPP : nil }
       calls += 1
-      return calls > 1 ? ENOSPC : nil
+      return calls > 2 ? ENOSPC : nil
     }
     let errors = try exercise(filling, in: scratch)
     #expect(!errors.isEmpty)
     #expect(errors.allSatisfy { $0.contains(scratch.path) && $0.contains("No space left") })
   }
+
+  #if os(Linux)
+    @Test(
+      arguments: [
+        (0xEF53, false, "5.4.0", nil), (0x2FC1_2FC1, true, "7.0.0", "ZFS"),
+        (0x9123_683E, false, "7.0.0", "Btrfs"), (0x9123_683E, true, "6.17.1-arch1", nil),
+        (0x9123_683E, true, "6.8.0-31-generic", "Btrfs before Linux 6.17"),
+      ] as [(UInt32, Bool, String, String?)])
+    func aFileSystemThatCopiesOnWriteIsRefused(
+      magic: UInt32, isFlagged: Bool, release: String, name: String?
+    ) {
+      #expect(System.copyingFileSystem(magic, isFlagged: isFlagged) { release } == name)
+    }
+  #endif
 
   @Test func aReadOnlyFolderIsRefusedByName() throws {
     let scratch = try Scratch()

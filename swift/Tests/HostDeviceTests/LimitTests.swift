@@ -127,6 +127,21 @@ import Testing
       #expect(message.contains("give the container") == (cgroupLimit < 64.gibibytes))
     }
 
+    @Test(arguments: [("max", 3072), ("\(512.mebibytes)", 1536), ("0", 1024)])
+    func theLastResortHasTheReserveAndTheSwap(swapLimit: String, mebibytes: Int) throws {
+      let scratch = try Scratch()
+      try scratch.write(Self.machine.mapValues { $0 + "SwapFree: 2097152 kB\n" })
+      try scratch.write([
+        "/proc/self/cgroup": "0::/\n",
+        "/proc/self/mountinfo": "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n",
+        "/sys/fs/cgroup/memory.max": "\(1.gibibytes)\n", "/sys/fs/cgroup/memory.current": "0\n",
+        "/sys/fs/cgroup/memory.swap.max": swapLimit, "/sys/fs/cgroup/memory.swap.current": "0\n",
+      ])
+      let device = HostDevice(system: System(), root: scratch.path)
+      #expect(device.capacity(resident: 0) == 768.mebibytes)
+      #expect(device.capacityIntoReserve(resident: 0) == (mebibytes - 16).mebibytes)
+    }
+
     @Test func untouchedPagesDoNotRaiseTheLimit() throws {
       let scratch = try Scratch()
       try scratch.write(Self.machine)

@@ -8,13 +8,16 @@ extension Allocator {
     defer { lock.unlock() }
     guard !inFlight.isCapturing else { return unlimited }
     let soon = footprint?.look(at: now, store) ?? unlimited
-    return min(soon, giveWayToTheProcess(at: now, on: paging))
+    return min(
+      soon, giveWayToTheProcess(at: now, on: paging), followBounds(at: now),
+      releaseCacheWhileWaiting(at: now, on: paging), followForks(at: now))
   }
 
   /// A block from the supply, with its pages prepared.
   func supplyBlock(_ growth: Growth) throws(DeviceError) -> Ref<Block>? {
     let held = ledger.counts.held
     guard let block = try supply.grow(growth, &store, &ledger, &budget) else { return nil }
+    updateCacheLimit()
     prepare(block, for: growth.request, hasNewPages: ledger.counts.held > held)
     return block
   }
@@ -58,9 +61,10 @@ extension Allocator {
   }
 
   private func giveWayToTheProcess(at now: Int, on paging: any DemandPaging) -> Int {
-    guard budget.watchesProcess(held: ledger.counts.resident), let size = paging.processBytes()
-    else { return unlimited }
-    if budget.hasProcessGrown(to: size, at: now / 1_000_000) {
+    guard budget.watchesProcess(held: ledger.counts.resident) else { return unlimited }
+    if footprint?.hasFaulted() == true, let size = paging.processBytes(),
+      budget.hasProcessGrown(to: size, at: now / 1_000_000)
+    {
       slabs.recallLoans(&store, &ledger)
       let surplus = budget.surplus(inProcessOf: size, used: store.used, ledger)
       if surplus > 0 {
@@ -70,5 +74,17 @@ extension Allocator {
       }
     }
     return budget.nextLookAtProcess(at: now / 1_000_000)
+  }
+
+  private func releaseCacheWhileWaiting(at now: Int, on paging: any DemandPaging) -> Int {
+    guard workerWatch.isWorker, settings.idleMilliseconds != nil,
+      ledger.counts.resident > CacheLimit.least
+    else { return unlimited }
+    let isDue = workerWatch.shouldRelease(at: now, cpu: paging.activity.cpuNanoseconds) {
+      slabs.recallLoans(&store, &ledger)
+      return store.idleBytes(.resident, upTo: unlimited, orBusyOn: nil)
+    }
+    if isDue { purge(.resident) }
+    return workerWatch.hasReleased ? unlimited : WorkerWatch.interval
   }
 }

@@ -3,7 +3,7 @@ extension Allocator {
   public func emptyCache() {
     releasingAfterTheLock {
       dropTwins()
-      abilities.adopting?.releaseAbandoned()
+      _ = abilities.files?.releaseUnusedFiles(thorough: true)
       inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
       releaseGaps()
@@ -16,7 +16,7 @@ extension Allocator {
     releasingAfterTheLock {
       guard !isOrphaned, !inFlight.isCapturing else { return }
       slabs.recallLoans(&store, &ledger)
-      abilities.adopting?.releaseAbandoned()
+      _ = abilities.files?.releaseUnusedFiles(thorough: false)
       let stats = snapshot()
       let isPressed = abilities.pressure?.takePressureEvent() == true
       let surplus = budget.surplus(
@@ -62,6 +62,7 @@ extension Allocator {
   /// Gives back what the cache holds above the limits.
   @inline(never)
   func shedToLimit() {
+    if abilities.reserving != nil { trimCache() }
     guard ledger.isOverALimit else { return }
     inFlight.reclaim(&store, &ledger)
     let overLimit = ledger.counts.resident - ledger.counts.limit

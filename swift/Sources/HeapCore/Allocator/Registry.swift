@@ -1,5 +1,8 @@
 import CSystem
 
+/// Whether the caller is the thread that tends every allocator.
+public var isBackgroundThread: Bool { Registry.isCallerTending }
+
 /// Every allocator in the process, for the fork handlers and the one background thread.
 /// Its lock comes before any allocator's.
 enum Registry {
@@ -13,7 +16,8 @@ enum Registry {
   nonisolated(unsafe) private static var allocators: [Unmanaged<Allocator>] = []
   /// How many forks lie behind this process. It changes only while there is one thread.
   nonisolated(unsafe) private(set) static var generation = 0
-  /// Atomic, since it is set under an allocator's lock, where ours cannot be taken.
+  /// 0, then 1 while the thread starts, and then its identity. Atomic, since it is set under an
+  /// allocator's lock, where ours cannot be taken.
   nonisolated(unsafe) private static let isTending: UnsafeMutablePointer<UInt> = {
     let word = UnsafeMutablePointer<UInt>.allocate(capacity: 1)
     word.initialize(to: 0)
@@ -30,7 +34,7 @@ enum Registry {
   static func add(_ allocator: Allocator) {
     lock.holding {
       // A fork during a global's first use would leave the child waiting for it for ever.
-      _ = (isTending, isHurried, SharedRAM.resident)
+      _ = (isTending, isHurried, SharedRAM.resident, StandardError.wasOpen)
       allocators.append(.passUnretained(allocator))
     }
   }
@@ -40,8 +44,17 @@ enum Registry {
     lock.holding { allocators.removeAll { $0.toOpaque() == identity } }
   }
 
+  /// The first answer that an allocator gives.
+  static func firstResult<Result>(_ ask: (Allocator) -> Result?) -> Result? {
+    var result: Result?
+    lock.holding { forEach { result = result ?? ask($0) } }
+    return result
+  }
+
+  static var isCallerTending: Bool { sys_load(isTending) == sys_thread_identity() }
+
   static func startTending() {
-    guard sys_load(isTending) == 0, sys_exchange(isTending, 1) == 0 else { return }
+    guard sys_load(isTending) == 0, sys_replace(isTending, 0, 1) else { return }
     guard let thread = startThread({ tendForEver() }) else { return sys_store(isTending, 0) }
     pthread_detach(thread)
   }
@@ -49,8 +62,9 @@ enum Registry {
   static func hurry() { sys_raise_flag(isHurried) }
 
   private static func tendForEver() {
+    sys_store(isTending, sys_thread_identity())
     let interval = 100_000_000
-    var (nextTending, pause) = (monotonicNanoseconds() + interval, interval)
+    var (nextTending, pause) = (monotonicNanoseconds() + interval, 0)
     while true {
       sys_await_flag(isHurried, Int64(pause))
       let now = monotonicNanoseconds()
@@ -78,7 +92,11 @@ enum Registry {
       generation += 1
     }
     forEach { if inChild { $0.didForkInChild() } else { $0.didForkInParent() } }
-    if inChild { lock.renew() } else { lock.unlock() }
+    guard inChild else { return lock.unlock() }
+    var needsThread = false
+    forEach { if $0.followsForks { needsThread = true } }
+    lock.renew()
+    if needsThread { startTending() }
   }
 
   private static func forEach(_ body: (Allocator) -> Void) {

@@ -16,8 +16,6 @@ struct Block: Linked {
     case deferred
     /// Freed, and in flight until other streams have passed it.
     case waiting
-    /// Freed, but a forked child can still read it.
-    case quarantined
     /// A copy of a live block, in the other backing.
     case twin
   }
@@ -44,8 +42,6 @@ struct Block: Linked {
   var otherStreams: Ref<StreamUse>?
   /// The shard that has it as its latest. Only that knows whether it is live just now.
   var borrower: Ref<Shard>?
-  /// How many forks came before it was allocated.
-  var generation: Int32 = 0
   var state = State.free
   /// In flight for a reason that no wait for the queue would end.
   var isHeldUp = false

@@ -76,19 +76,21 @@ public protocol FileSpilling: Spilling, PageCommitting {
   /// Spilled pages with dead contents are about to be written again. Throws if they were lost,
   /// and they then count as decommitted.
   func recycle(_ pages: Extent) throws(DeviceError)
+  /// Gives back the disk of adopted mappings that the program has unmapped, and of snapshots whose
+  /// children have ended. True if there was any. Unless it is `thorough`, it may leave some.
+  func releaseUnusedFiles(thorough: Bool) -> Bool
 }
 
-/// A forked child can go on using the device.
+/// A forked child can go on using the device, and sees every block as it was at the fork.
+///
+/// `used` are the pages under the blocks in spill heaps and inherited ones, in order in each heap.
 public protocol ForkSurviving: Device {
-  /// `generation` counts the forks so far, this one included. True if the child will share the
-  /// `live` blocks of the spill heaps, or adopted memory, with its parent. False if it needs none or
-  /// gets a copy.
-  func willFork(generation: Int, live: some Sequence<Extent>) -> Bool
+  /// Takes the room that a fork would need just now, and keeps it for a moment.
+  func reserveSnapshot(of used: [Extent]) throws(DeviceError)
+  func willFork(used: [Extent])
   func didForkInParent()
-  /// Cuts the child off from the parent's spill heaps, in which `live` must stay readable.
-  func didForkInChild(live: some Sequence<Extent>)
-  /// Whether every process from a fork that shared them has gone. It says so only once.
-  func hasEnded(fork generation: Int) -> Bool
+  /// Ends the process if the child could not be given its own spilled blocks.
+  func didForkInChild()
 }
 
 public protocol PeerSharing: Device {
@@ -119,7 +121,9 @@ struct Abilities {
   let pressure: (any PressureReporting)?
   let misuse: (any MisuseReporting)?
   let accounting: (any Accounting)?
+  let reserving: (any Reserving)?
   let demandPaging: (any DemandPaging)?
+  let copyOnWrite: (any CopyingOnWrite)?
   let copying: (any Copying)?
   let hinting: (any Hinting)?
   let adopting: (any Adopting)?
@@ -136,7 +140,9 @@ struct Abilities {
     pressure = device as? any PressureReporting
     misuse = device as? any MisuseReporting
     accounting = device as? any Accounting
+    reserving = device as? any Reserving
     demandPaging = device as? any DemandPaging
+    copyOnWrite = device as? any CopyingOnWrite
     copying = (device as? any Copying).flatMap { $0.canCopy ? $0 : nil }
     hinting = device as? any Hinting
     adopting = device as? any Adopting

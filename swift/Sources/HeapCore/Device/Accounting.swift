@@ -33,3 +33,24 @@ public protocol Accounting: Device {
   /// `heaps` cover all the memory that the allocator holds, of which `resident` is not spilled.
   func outside(heaps: [Extent], resident: Int) -> Outside
 }
+
+/// The resident bytes at which the process would reach its bounds themselves, reserves and all.
+public struct Ceilings: Sendable {
+  /// Of those that count memory as it is touched, such as RAM.
+  public var touched = unlimited
+  /// Of those that count it as it is mapped, such as `RLIMIT_DATA`.
+  public var mapped = unlimited
+  /// Whether one counts addresses that have no memory behind them.
+  public var countsAddresses = false
+
+  public init() {}
+}
+
+/// It shares its bounds with the rest of the process, and its capacity leaves a reserve for that.
+public protocol Reserving: Device {
+  /// As of the latest `capacity`.
+  var ceilings: Ceilings { get }
+
+  /// What `capacity` would be for a program that used the reserve too, and any swap.
+  func capacityIntoReserve(resident: Int) -> Int
+}

@@ -22,6 +22,19 @@ public protocol DemandPaging: PageCommitting {
   /// Takes whole small pages with dead contents out of RAM. They stay committed.
   func discard(_ bytes: Extent)
 
-  /// The whole process's own memory in RAM, ours included. Nil where the system does not say.
+  /// The whole process's memory in RAM that no disk backs, ours and shared memory included. Nil
+  /// where the system does not say.
   func processBytes() -> Int?
+  /// It costs far less to ask.
+  var activity: Activity { get }
+}
+
+/// What all of the process's threads have done so far.
+public struct Activity: Sendable {
+  public var faults: Int
+  public var cpuNanoseconds: Int
+
+  public init(faults: Int, cpuNanoseconds: Int) {
+    (self.faults, self.cpuNanoseconds) = (faults, cpuNanoseconds)
+  }
 }

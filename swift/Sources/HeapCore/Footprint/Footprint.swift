@@ -21,7 +21,7 @@ struct Footprint: ~Copyable {
 
   private let device: any DemandPaging
   private let pageSize: Int
-  private var reputation = Reputation()
+  private var history = DensityHistory()
   /// Oldest first.
   private let trials: UnsafeMutablePointer<Trial>
   private var count = 0
@@ -31,6 +31,7 @@ struct Footprint: ~Copyable {
   private var lastLook = 0
   private var lastNews = 0
   private var nextLate = 0
+  private var lastFaults = 0
 
   init(device: any DemandPaging) {
     self.device = device
@@ -62,7 +63,7 @@ struct Footprint: ~Copyable {
     else { return false }
     review(store)
     requests += 1
-    let isSuspect = !isDense && reputation.suspects(blockOf: block.size, used: store.used)
+    let isSuspect = !isDense && history.suspects(blockOf: block.size, used: store.used)
     let isRenewed = isNewPlace && renewPages(under: block, isSuspect: isSuspect, &ledger)
     guard isRenewed || hasNewPages else { return false }
     guard !isDense else {
@@ -72,7 +73,7 @@ struct Footprint: ~Copyable {
     let bytes = longestUntouchedRun(in: block.extent)
     guard bytes.length > 0 else { return false }
     let pages = block.heap.extent(block.heap.pageSpan(under: bytes.range))
-    let isTrusted = reputation.trusts(pages.length, inBlockOf: block.size, used: store.used)
+    let isTrusted = history.trusts(pages.length, inBlockOf: block.size, used: store.used)
     device.setSmall(!isTrusted, pages: pages)
     add(
       Trial(
@@ -180,6 +181,11 @@ struct Footprint: ~Copyable {
     return isAnyWatched ? max(Self.shortestLook, (now - lastNews) / 4) : unlimited
   }
 
+  /// Whether the process can have taken more RAM since this was last asked.
+  mutating func hasFaulted() -> Bool {
+    exchange(&lastFaults, with: device.activity.faults) != lastFaults
+  }
+
   private func isWatched(_ trial: Trial) -> Bool {
     trial.stage != .proven && trial.pages.length >= Self.fewestWatchedPages * pageSize
   }
@@ -203,11 +209,11 @@ struct Footprint: ~Copyable {
       isComplete || sample.hasFullPage && sample.written > sample.reached / 2
     {
       if trial.stage == .doubted { device.setSmall(false, pages: trial.pages) }
-      reputation.noteDense(blockOf: trial.blockSize, isCertain: trial.stage == .doubted)
+      history.noteDense(blockOf: trial.blockSize, isCertain: trial.stage == .doubted)
       trials[index].stage = .proven
     }
     guard isComplete else { return sample }
-    reputation.noteUnwritten(-(trial.unwritten ?? 0), inBlockOf: trial.blockSize)
+    history.noteUnwritten(-(trial.unwritten ?? 0), inBlockOf: trial.blockSize)
     remove(index)
     return nil
   }
@@ -220,14 +226,14 @@ struct Footprint: ~Copyable {
       guard withdrawTrust(index, sample) else { return }
     }
     trials[index].unwritten = unwritten
-    reputation.noteUnwritten(unwritten, inBlockOf: trials[index].blockSize)
+    history.noteUnwritten(unwritten, inBlockOf: trials[index].blockSize)
   }
 
   /// False if no page is left to try, which ends the trial.
   @discardableResult
   private mutating func withdrawTrust(_ index: Int, _ sample: Trial.Sample) -> Bool {
     let trial = trials[index]
-    reputation.noteBlank(sample.allReached - sample.allWritten)
+    history.noteBlank(sample.allReached - sample.allWritten)
     if sample.allReached < trial.pages.length {
       // In this order, as a page that is touched while it is huge would look dense.
       device.setSmall(true, pages: trial.pages)
@@ -241,7 +247,7 @@ struct Footprint: ~Copyable {
   }
 
   private mutating func acquit(_ block: Ref<Block>) {
-    reputation.noteDense(blockOf: block.size, isCertain: false)
+    history.noteDense(blockOf: block.size, isCertain: false)
     guard case let whole = block.wholePages, !whole.isEmpty else { return }
     removeTrials(in: block.heap.extent(whole))
     device.setSmall(false, pages: block.heap.extent(whole))

@@ -25,7 +25,7 @@ struct IdleWatch {
     }
     let idleFor = now - lastActive
     if idleFor < wait { return excess(at: now, wait: wait, used: used, stats.held) }
-    // Queued work and forked children end in their own time, so look again now and then.
+    // Queued work ends in its own time, so look again now and then.
     guard idleFor < wait + 500 || stats.inFlight > 0 || idleFor % 1000 < 150 else { return 0 }
     (lastNeeded, peakSinceNeeded, disproof) = (now, used, (unlimited, 0))
     return unlimited

@@ -3,7 +3,7 @@ struct ProcessWatch {
   /// The process may pass what it has needed by this much, or by this part of it.
   private static var leeway: (bytes: Int, divisor: Int) { (32.mebibytes, 32) }
   /// About how fast a program fills new memory. It must not use up the leeway between two looks.
-  private static var bytesPerNanosecond: Int { 6 }
+  static var bytesPerNanosecond: Int { 6 }
   /// A step that has come back for its cache this often is a fixed one, and keeps it.
   private static var mostRegrets: Int { 2 }
 

@@ -1,10 +1,9 @@
 /// Takes each freed block, and gives it back to the store once nothing else can be using it:
-/// queued work, a caller that has yet to complete it, or a forked child.
+/// queued work, or a caller that has yet to complete it.
 struct InFlight: ~Copyable {
   /// Rises whenever memory leaves flight, which shows whether a wait achieved anything.
   private(set) var completions = 0
   private var waiting: WaitingBlocks
-  private var quarantine: Quarantine
   /// The bytes in flight on their own streams, as of the latest measurement.
   private var onStreams = 0
   /// The busy bytes freed since the latest commit was asked for, and in the batch before that.
@@ -14,7 +13,6 @@ struct InFlight: ~Copyable {
   private var polling = Polling()
   private var captureDepth = 0
   private var poisons = false
-  private var hasShared = false
   private let device: any Device
   private let fences: (any Fencing)?
   private let buffers: (any BufferMaking)?
@@ -24,7 +22,6 @@ struct InFlight: ~Copyable {
     fences = device as? any Fencing
     buffers = device as? any BufferMaking
     waiting = WaitingBlocks(fences: device as? any Fencing)
-    quarantine = Quarantine(device: device as? any ForkSurviving)
   }
 
   mutating func setPoison(_ poisons: Bool) { self.poisons = poisons }
@@ -32,10 +29,7 @@ struct InFlight: ~Copyable {
   // MARK: A block's life
 
   @inline(__always)
-  func handOut(_ block: Ref<Block>) {
-    block.generation = quarantine.generation
-    if poisons { poison(block) }
-  }
+  func handOut(_ block: Ref<Block>) { if poisons { poison(block) } }
 
   /// False when the process is out of memory.
   mutating func note(_ stream: Stream, using block: Ref<Block>) -> Bool {
@@ -83,7 +77,6 @@ struct InFlight: ~Copyable {
   private mutating func retire(
     _ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger
   ) {
-    if block.generation != quarantine.generation && quarantine.admit(block) { return }
     if buffers != nil { return park(block, &store, &ledger) }
     if poisons { poison(block) }
     if fences != nil { block.arena.lane.progress.stamp(block) }
@@ -106,7 +99,7 @@ struct InFlight: ~Copyable {
   @inline(never)
   private func poison(_ block: Ref<Block>) {
     // Under capture the fill would become part of the graph, and a graph goes on using its pool's
-    // free blocks. An inherited block may be read-only.
+    // free blocks. An inherited block would be copied, and never used again.
     guard !isCapturing, block.arena.lane.pool == 0, !block.arena.isInherited else { return }
     var extent = block.extent
     extent.length = block.requested
@@ -133,7 +126,6 @@ struct InFlight: ~Copyable {
       complete(block, &ledger)
       retire(block, &store, &ledger)
     }
-    for block in quarantine.takeUnread() { retire(block, &store, &ledger) }
     for arena in store.arenas {
       stillBusy = 0
       for block in arena.busyInOrder {
@@ -202,9 +194,7 @@ struct InFlight: ~Copyable {
   // MARK: How much
 
   /// All that is in flight, as of the latest `measure`.
-  func bytes(_ ledger: borrowing Ledger) -> Int {
-    ledger.counts.inFlight + onStreams + quarantine.bytes
-  }
+  func bytes(_ ledger: borrowing Ledger) -> Int { ledger.counts.inFlight + onStreams }
 
   /// Counts the held bytes of unused blocks that their streams have not passed.
   mutating func measure(_ store: borrowing BlockStore) {
@@ -240,22 +230,6 @@ struct InFlight: ~Copyable {
     captureDepth -= 1
   }
 
-  // MARK: Forks
-
-  /// True the first time that a child shares spilled blocks with its parent.
-  mutating func willFork(live: some Sequence<Extent>) -> Bool {
-    guard quarantine.willFork(live: live), !hasShared else { return false }
-    hasShared = true
-    return true
-  }
-
-  mutating func didForkInChild(_ store: inout BlockStore) {
-    for block in quarantine.takeAll() {
-      store.unregister(block)
-      store.release(block)
-    }
-  }
-
   func check(_ audit: inout Audit, _ store: borrowing BlockStore) {
     audit.expect(
       heldUp == store.allBlocks.reduce(0) { $0 + ($1.isHeldUp ? $1.requested : 0) },
@@ -263,9 +237,5 @@ struct InFlight: ~Copyable {
     let states = Array(store.allBlocks).map(\.state)
     audit.expect(
       waiting.blocks.count == states.count { $0 == .waiting }, "each waiting block is listed once")
-    audit.expect(
-      quarantine.count == states.count { $0 == .quarantined }
-        && quarantine.bytes == quarantine.blocks.reduce(0) { $0 + $1.requested },
-      "each quarantined block is listed once")
   }
 }

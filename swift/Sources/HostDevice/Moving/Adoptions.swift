@@ -4,109 +4,145 @@
   /// Spill files that are mapped over the program's own mappings of a checkpoint.
   ///
   /// The program may unmap those at any time and use the addresses again, so what is still adopted
-  /// is always the kernel's word. A file only grows, and goes whole, as a child may be reading it.
+  /// is always the kernel's word.
   struct Adoptions {
     private struct File {
-      var descriptor: Int32
-      var identity: [UInt64]?
-      var size = 0
+      var spillFile: SpillFile
+      /// The offsets of each adoption. No two have a huge page in common.
+      var held: [Range<Int>] = []
+      /// Where the next would go. Nil in an inherited file, which takes no more.
+      var end: Int? = 0
     }
 
-    /// Larger files would keep more disk after part of a model has gone, and smaller ones more
-    /// descriptors.
+    /// After a write, a fork copies all of a file again. Smaller ones would keep more descriptors.
     private static var fileSize: Int { 1.gibibytes }
     /// Looking takes at most this share of the time.
     private static var restPerLook: Int { 500 }
 
     private let system: System
+    private let pageSize: Int
     private var files: [File] = []
     private var nextLook = 0
 
-    init(system: System) { self.system = system }
+    init(system: System, pageSize: Int) { (self.system, self.pageSize) = (system, pageSize) }
 
-    var bytes: Int { files.reduce(0) { $0 + $1.size } }
+    var bytes: Int { files.flatMap { $0.held }.reduce(0) { $0 + $1.count } }
+    var spillFiles: [SpillFile] { files.map { $0.spillFile } }
 
-    mutating func adopt(_ bytes: Range<Address>, in folder: SpillFolder, pageSize: Int)
-      throws(DeviceError)
-    {
-      let pages = bytes.wholePages
-      let mappings = system.fileMappings()?.filter { $0.bytes.overlaps(pages) } ?? []
+    mutating func adopt(_ bytes: Range<Address>, in folder: SpillFolder) throws(DeviceError) {
+      let (pages, all) = (bytes.wholePages, system.fileMappings() ?? [])
+      let mappings = all.filter { $0.bytes.overlaps(pages) }
       guard mappings.reduce(0, { $0 + $1.bytes.clamped(to: pages).count }) == pages.count,
         mappings.allSatisfy({ isAdopted($0) || $0.access == "rw-p" })
       else { throw DeviceError("it is not a private mapping of a file") }
       if mappings.allSatisfy(isAdopted) { return }
+      _ = releaseAbandoned(among: all)
       guard system.mayReplacePages, pages.count <= (try folder.room()) else {
         throw DeviceError("it cannot be given a spill file")
       }
-      if files.last?.size ?? .max >= Self.fileSize {
-        files.append(File(descriptor: try folder.openFile()))
+      if files.last?.end ?? .max >= Self.fileSize || files.last?.spillFile.file.descriptor == nil {
+        let spillFile = try SpillFile(in: folder, system: system)
+        guard spillFile.file.listedIdentity != nil else { throw .unlistedMappings }
+        files.append(File(spillFile: spillFile))
       }
       let last = files.count - 1
       // A huge page can only be mapped where it lies as it does in its file.
-      let offset = files[last].size.roundedUp(to: pageSize) + Int(pages.lowerBound) % pageSize
-      let (file, piece) = (files[last].descriptor, 256.mebibytes)
-      files[last].size = offset + pages.count
-      try system.reserveDisk(file: file, offset: offset, length: pages.count)
-      for done in stride(from: 0, to: pages.count, by: piece) {
-        try system.write(
-          from: pages.lowerBound + Address(done), min(piece, pages.count - done), to: file,
-          offset: offset + done)
+      let offset = (files[last].end ?? 0) + Int(pages.lowerBound) % pageSize
+      let (offsets, piece) = (offset..<offset + pages.count, 256.mebibytes)
+      let (file, blocks) = (try files[last].spillFile.file.requireDescriptor(), span(of: offsets))
+      files[last].end = blocks.upperBound
+      do throws(DeviceError) {
+        try system.resize(file: file, to: blocks.upperBound)
+        try system.reserveDisk(file: file, offset: blocks.lowerBound, length: blocks.count)
+        for done in stride(from: 0, to: pages.count, by: piece) {
+          try system.write(
+            from: pages.lowerBound + Address(done), min(piece, pages.count - done), to: file,
+            offset: offset + done)
+        }
+        try system.map(file: file, offset: offset, over: pages)
+      } catch {
+        _ = try? system.punchHole(file: file, offset: blocks.lowerBound, length: blocks.count)
+        throw error
       }
-      try system.map(file: file, offset: offset, over: pages, isShared: true)
       system.preferHugePages(pages.lowerBound, pages.count)
-      guard files[last].identity == nil else { return }
-      files[last].identity = system.fileMappings()?.first { $0.bytes.overlaps(pages) }?.file
+      files[last].held.append(offsets)
     }
 
-    mutating func releaseAbandoned() {
-      guard !files.isEmpty, case let start = monotonicNanoseconds(), start >= nextLook,
-        let mapped = system.fileMappings()?.map({ $0.file })
-      else { return }
+    /// Gives back the disk of what the program has unmapped, and says whether there was any. Unless
+    /// it is `thorough`, it looks only now and then.
+    mutating func releaseAbandoned(thorough: Bool) -> Bool {
+      guard !files.isEmpty, case let start = monotonicNanoseconds(), thorough || start >= nextLook,
+        let mappings = system.fileMappings()
+      else { return false }
       nextLook = start + (monotonicNanoseconds() - start) * Self.restPerLook
-      files.removeAll { [system] file in
-        guard !mapped.contains(file.identity ?? []) else { return false }
-        system.closeFile(file.descriptor)
-        return true
+      return releaseAbandoned(among: mappings)
+    }
+
+    // MARK: Forks
+
+    func mapped(isShared: Bool) throws(DeviceError) -> [MappedFile] {
+      let wanted = spillFiles.filter { $0.isShared == isShared }
+      guard !wanted.isEmpty else { return [] }
+      guard let all = system.fileMappings() else { throw .unlistedMappings }
+      return wanted.compactMap { spillFile in
+        let spans = mappings(of: spillFile, among: all).map {
+          MappedFile.Span(bytes: $0.bytes, offset: $0.offset, runs: [$0.bytes])
+        }
+        return spans.isEmpty ? nil : MappedFile(spillFile: spillFile, spans: spans, isAdopted: true)
       }
     }
 
-    /// Before a fork: makes every mapping private again, so that the child sees none of the
-    /// parent's later writes. Those cannot page, so it is false, with nothing done, past `most`.
-    func giveBack(atMost most: Int) -> Bool {
-      let mappings = adopted
-      return mappings.reduce(0) { $0 + $1.bytes.count } <= most && mappings.allSatisfy(makePrivate)
-    }
-
-    /// In a forked child: makes its writes its own.
-    mutating func isolate() {
-      for mapping in adopted where !makePrivate(mapping) {
-        try? system.protect(mapping.bytes.lowerBound, mapping.bytes.count, .read)
+    /// In a forked child, before the `copied` files become its own.
+    mutating func leaveParent(keeping copied: [MappedFile]) {
+      files = spillFiles.compactMap { spillFile in
+        let isKept = !spillFile.isShared || copied.contains { $0.spillFile === spillFile }
+        return isKept ? File(spillFile: spillFile, end: nil) : nil
       }
-      closeAll()
     }
 
-    mutating func closeAll() {
-      for file in files { system.closeFile(file.descriptor) }
-      files = []
+    // MARK: What is still mapped
+
+    private mutating func releaseAbandoned(among first: [Mapping]) -> Bool {
+      guard files.contains(where: { isUnused($0, first) || !abandoned(in: $0, first).isEmpty }),
+        // One that another thread moves while they are being listed can be missed once.
+        let both = system.fileMappings().map({ first + $0 })
+      else { return false }
+      let before = (files.count, bytes)
+      files = files.filter { !isUnused($0, both) }
+      for index in files.indices {
+        guard let file = files[index].spillFile.file.descriptor else { continue }
+        for offsets in abandoned(in: files[index], both) {
+          let blocks = span(of: offsets)
+          _ = try? system.punchHole(file: file, offset: blocks.lowerBound, length: blocks.count)
+          files[index].held.removeAll { $0 == offsets }
+        }
+      }
+      return (files.count, bytes) != before
     }
 
-    private var adopted: [Mapping] {
-      files.isEmpty ? [] : system.fileMappings()?.filter(isAdopted) ?? []
+    private func isUnused(_ file: File, _ all: [Mapping]) -> Bool {
+      file.spillFile.file.listedIdentity != nil && mappings(of: file.spillFile, among: all).isEmpty
+    }
+
+    private func abandoned(in file: File, _ all: [Mapping]) -> [Range<Int>] {
+      let used = mappings(of: file.spillFile, among: all).map {
+        $0.offset..<$0.offset + $0.bytes.count
+      }
+      return file.held.filter { offsets in !used.contains { $0.overlaps(offsets) } }
+    }
+
+    private func mappings(of spillFile: SpillFile, among all: [Mapping]) -> [Mapping] {
+      let identity = spillFile.file.listedIdentity
+      return all.filter { $0.file == identity && !spillFile.file.isPin($0.bytes) }
     }
 
     private func isAdopted(_ mapping: Mapping) -> Bool {
-      mapping.access.hasSuffix("s") && descriptor(of: mapping) != nil
+      spillFiles.contains { $0.isShared && $0.file.listedIdentity == mapping.file }
     }
 
-    private func descriptor(of mapping: Mapping) -> Int32? {
-      files.first { $0.identity == mapping.file }?.descriptor
-    }
-
-    private func makePrivate(_ mapping: Mapping) -> Bool {
-      guard let file = descriptor(of: mapping) else { return false }
-      return
-        (try? system.map(file: file, offset: mapping.offset, over: mapping.bytes, isShared: false))
-        != nil
+    /// A write through a mapping can need blocks for all of its huge page.
+    private func span(of offsets: Range<Int>) -> Range<Int> {
+      offsets.lowerBound.roundedDown(to: pageSize)..<offsets.upperBound.roundedUp(to: pageSize)
     }
   }
 #endif

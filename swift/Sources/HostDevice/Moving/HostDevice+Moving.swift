@@ -38,9 +38,7 @@
     }
 
     public func adopt(_ bytes: Range<Address>) throws(DeviceError) {
-      try adoptions.adopt(bytes, in: spillFolder, pageSize: traits.pageSize)
+      try adoptions.adopt(bytes, in: spill.folder)
     }
-
-    public func releaseAbandoned() { adoptions.releaseAbandoned() }
   }
 #endif

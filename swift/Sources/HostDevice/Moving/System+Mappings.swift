@@ -68,11 +68,9 @@
     }
 
     /// Replaces what is mapped there in one step, so that a thread that reads sees no gap.
-    func map(file: Int32, offset: Int, over pages: Range<Address>, isShared: Bool)
-      throws(DeviceError)
-    {
+    func map(file: Int32, offset: Int, over pages: Range<Address>) throws(DeviceError) {
       let start = UnsafeMutableRawPointer(bitPattern: pages.lowerBound)
-      let flags = MAP_FIXED | (isShared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE)
+      let flags = MAP_FIXED | MAP_SHARED
       try attempt(.mmap) {
         mmap(start, pages.count, PROT_READ | PROT_WRITE, flags, file, off_t(offset)) == start
           ? 0 : -1

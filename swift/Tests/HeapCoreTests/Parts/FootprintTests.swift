@@ -2,23 +2,23 @@ import Testing
 
 @testable import HeapCore
 
-@Suite struct ReputationTests {
+@Suite struct DensityHistoryTests {
   @Test func trustGrowsWithTheLargestDenseBlock() {
-    var reputation = Reputation()
-    #expect(reputation.trusts(32.mebibytes, inBlockOf: 32.mebibytes, used: 0))
-    #expect(!reputation.trusts(200.mebibytes, inBlockOf: 200.mebibytes, used: 0))
-    reputation.noteDense(blockOf: 100.mebibytes, isCertain: true)
-    #expect(reputation.trusts(200.mebibytes, inBlockOf: 200.mebibytes, used: 0))
+    var history = DensityHistory()
+    #expect(history.trusts(32.mebibytes, inBlockOf: 32.mebibytes, used: 0))
+    #expect(!history.trusts(200.mebibytes, inBlockOf: 200.mebibytes, used: 0))
+    history.noteDense(blockOf: 100.mebibytes, isCertain: true)
+    #expect(history.trusts(200.mebibytes, inBlockOf: 200.mebibytes, used: 0))
   }
 
   @Test func aSparseBlockCastsDoubtOnSizesNearItsOwnUntilItIsWritten() {
-    var reputation = Reputation()
-    reputation.noteUnwritten(100.mebibytes, inBlockOf: 128.mebibytes)
-    #expect(reputation.suspects(blockOf: 64.mebibytes, used: 0))
-    #expect(!reputation.suspects(blockOf: 4.mebibytes, used: 0))
-    #expect(!reputation.suspects(blockOf: 64.mebibytes, used: 8.gibibytes))
-    reputation.noteUnwritten(-100.mebibytes, inBlockOf: 128.mebibytes)
-    #expect(!reputation.suspects(blockOf: 64.mebibytes, used: 0))
+    var history = DensityHistory()
+    history.noteUnwritten(100.mebibytes, inBlockOf: 128.mebibytes)
+    #expect(history.suspects(blockOf: 64.mebibytes, used: 0))
+    #expect(!history.suspects(blockOf: 4.mebibytes, used: 0))
+    #expect(!history.suspects(blockOf: 64.mebibytes, used: 8.gibibytes))
+    history.noteUnwritten(-100.mebibytes, inBlockOf: 128.mebibytes)
+    #expect(!history.suspects(blockOf: 64.mebibytes, used: 0))
   }
 }
 

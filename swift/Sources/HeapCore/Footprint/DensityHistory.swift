@@ -1,5 +1,5 @@
 /// What the program's past blocks say about how it will write the next one.
-struct Reputation {
+struct DensityHistory {
   /// A wrong guess may waste this much, or this part of what is used, before it changes anything.
   private static var tolerated: (bytes: Int, divisor: Int) { (16.mebibytes, 32) }
   /// A sparse block casts doubt on larger ones, and on those up to this many times half its size.
