@@ -8,13 +8,16 @@ import HeapCore
   /// program has just freed for itself, or be closed by the program and given to another file. This
   /// one has a table of descriptors apart. The background thread cannot, as drivers need theirs.
   final class BackgroundReader: @unchecked Sendable {
+    /// Calling a bare closure through a pointer would allocate.
+    private struct Job { let body: () -> Void }
+
     /// Only the background thread comes here.
     nonisolated(unsafe) private static var current: BackgroundReader?
 
     private let process = getpid()
     private let begun = UnsafeMutablePointer<sem_t>.allocate(capacity: 1)
     private let ended = UnsafeMutablePointer<sem_t>.allocate(capacity: 1)
-    private var job: UnsafePointer<() -> Void>?
+    private var job: UnsafePointer<Job>?
     private var isWorking = false
 
     /// On any other thread, or before Linux 5.9, it just runs `body`.
@@ -23,7 +26,7 @@ import HeapCore
       if current?.process != getpid() { current = BackgroundReader() }
       guard let reader = current, reader.isWorking else { return body() }
       withoutActuallyEscaping(body) { body in
-        withUnsafePointer(to: body) {
+        withUnsafePointer(to: Job(body: body)) {
           reader.job = $0
           sem_post(reader.begun)
           wait(for: reader.ended)
@@ -52,7 +55,7 @@ import HeapCore
 
     /// Apart, so that no reference to the job is left when the caller goes on.
     @inline(never)
-    private func doJob() { job?.pointee() }
+    private func doJob() { job?.pointee.body() }
 
     private static func wait(for semaphore: UnsafeMutablePointer<sem_t>) {
       while sem_wait(semaphore) != 0 {}

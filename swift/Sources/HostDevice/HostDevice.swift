@@ -88,7 +88,7 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting, Reservin
     }
   }
 
-  func forgetCapacity() { lastCapacity = nil }
+  public func forgetCapacity() { lastCapacity = nil }
 
   /// Each bound, with what it counts of our own memory.
   private func bounds(resident: Int) -> [(ours: Int, room: Room, countsMappings: Bool)] {

@@ -91,7 +91,7 @@ struct SpillFiles {
     }
   }
 
-  /// Some of a resident heap's pages are now those of a file that never changes.
+  /// Some of a resident heap's pages may now be those of a file from a fork.
   mutating func noteInherited(_ file: KeptFile, under heap: DeviceHeap) {
     if files[heap.base] == nil { files[heap.base] = (heap, SpillFile(inheriting: file)) }
   }

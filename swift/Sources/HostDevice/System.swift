@@ -105,20 +105,34 @@ struct System {
   }
 
   func scan(_ path: String, with visit: (ArraySlice<UInt8>) -> Void) -> Bool {
-    var isWhole = false
-    BackgroundReader.run { isWhole = scanHere(path, with: visit) }
+    var chunk = [UInt8](repeating: 0, count: 8192)
+    var (file, filled, isWhole) = (Int32(-1), 0, false)
+    repeat {
+      path.withCString { path in
+        chunk.withUnsafeMutableBytes { buffer in
+          BackgroundReader.run {
+            if file < 0, fault(.open) == nil { file = sys_open_for_reading(path) }
+            (filled, isWhole) = fill(buffer, from: file)
+            if file >= 0, filled < buffer.count { close(file) }
+          }
+        }
+      }
+      visit(chunk.prefix(filled))
+    } while filled == chunk.count
     return isWhole
   }
 
-  private func scanHere(_ path: String, with visit: (ArraySlice<UInt8>) -> Void) -> Bool {
-    guard let file = try? attempt(.open, { sys_open_for_reading(path) }) else { return false }
-    defer { close(file) }
-    var chunk = [UInt8](repeating: 0, count: 8192)
-    while let count = try? attempt(.read, { Int32(read(file, &chunk, 8192)) }) {
-      if count == 0 { return true }
-      visit(chunk.prefix(Int(count)))
+  /// It allocates nothing, or `malloc` would give the reading thread 64 MiB of addresses.
+  private func fill(_ buffer: UnsafeMutableRawBufferPointer, from file: Int32)
+    -> (count: Int, isAtEnd: Bool)
+  {
+    var filled = 0
+    while file >= 0, filled < buffer.count, fault(.read) == nil {
+      let count = read(file, buffer.baseAddress?.advanced(by: filled), buffer.count - filled)
+      if count == 0 { return (filled, true) }
+      if count > 0 { filled += count } else if sys_errno() != EINTR { break }
     }
-    return false
+    return (filled, false)
   }
 
   /// Makes the folder and any missing parents, for this user alone.

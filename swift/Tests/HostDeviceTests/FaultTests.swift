@@ -59,7 +59,7 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
     }
     #expect(try exercise(counting, in: scratch) == [])
     // These are for what is out of the ordinary, and have tests of their own.
-    let expected = Set(System.Call.allCases).subtracting([.mkdir, .fsync, .write])
+    let expected = Set(System.Call.allCases).subtracting([.mkdir, .fsync])
     #if os(Linux)
       #expect(Set(calls) == expected)
     #else
@@ -69,7 +69,8 @@ private func exercise(_ system: System, in scratch: Scratch) throws -> [String] 
       )
     #endif
 
-    for call in expected {
+    // A descriptor that cannot be identified is rightly left open.
+    for call in expected.subtracting([.fstat]) {
       for doomed in 0..<min(calls.count { $0 == call }, 24) {
         for isLasting in [false, true] {
           var seen = -1

@@ -1,5 +1,14 @@
 /// Near a bound that the whole process is held to, such as a container's.
 extension Allocator {
+  /// The rung before paging begins. The rest of the process may have shrunk a moment ago.
+  func growOnFreshLimit(_ attempt: inout Attempt) -> Ref<Block>? {
+    guard let device = abilities.reserving, !ledger.counts.exceedingSystemRAM else { return nil }
+    let stale = ledger.counts.limit
+    device.forgetCapacity()
+    refreshLimit()
+    return ledger.counts.limit > stale ? grow(&attempt, within: ledger.counts.limit) : nil
+  }
+
   /// The ladder's last rung. A job that cannot page may still fit where stock's would.
   func lastResort(_ attempt: inout Attempt) -> Ref<Block>? {
     guard settings.permitExceedingSystemRAM, let device = abilities.reserving else { return nil }

@@ -57,28 +57,30 @@ extension Allocator {
   /// A look by the background thread. Returns how soon it wants another.
   func followForks(at now: Int) -> Int {
     guard let device = abilities.copyOnWrite else { return unlimited }
-    if device.isAskedToSpill {
-      let arenas = doublingArenas.filter { $0.isSealed }
-      for arena in arenas { arena.isInherited = true }
-      device.spillForParent(heldPages(of: arenas))
-    }
+    if device.isAskedToSpill { device.spillForParent(heldPages(of: giveUpInheritedArenas())) }
     let forParent = device.hasParent ? ForkWatch.childsInterval : unlimited
-    guard device.hasChildren || device.hasInheritedFiles, settings.permitExceedingSystemRAM else {
-      return forParent
-    }
+    let isChild = device.hasParent || device.hasInheritedFiles
+    guard isChild || device.hasChildren, settings.permitExceedingSystemRAM else { return forParent }
     if forkWatch.isLookDue(at: now, faults: { device.activity.faults }) {
       let (room, reserve) = device.ram
       let need = forkWatch.need(at: now, room: room, reserve: reserve)
-      if need >= .spill, device.hasChildren {
-        device.askChildrenToSpill(holdingWriters: need == .hold)
-        if need == .spill { forkWatch.noteSearch(from: now, to: monotonicNanoseconds()) }
+      let start = monotonicNanoseconds()
+      if need != .none { device.askChildrenToSpill(holdingWriters: need == .hold) }
+      if need == .hold, isChild {
+        _ = giveUpInheritedArenas()
+        device.takeOwnCopies(
+          of: usedPagesOfFiles, whereWritten: reserve / ForkWatch.notableDivisor)
       }
-      if need == .hold, device.hasInheritedFiles {
-        device.copyInheritedFiles(
-          used: usedPagesOfFiles, writtenAtLeast: reserve / ForkWatch.writtenDivisor)
-      }
+      if need != .none { forkWatch.noteSearch(from: start, to: monotonicNanoseconds()) }
     }
     return min(forParent, forkWatch.timeToLook(at: now))
+  }
+
+  /// In a child, before their pages go to a file: none of those may be moved or reused from now on.
+  private func giveUpInheritedArenas() -> [Ref<Arena>] {
+    let arenas = doublingArenas.filter { $0.isSealed }
+    for arena in arenas { arena.isInherited = true }
+    return arenas
   }
 
   /// Why it cannot, if so.

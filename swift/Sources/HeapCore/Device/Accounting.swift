@@ -51,6 +51,8 @@ public protocol Reserving: Device {
   /// As of the latest `capacity`.
   var ceilings: Ceilings { get }
 
+  /// Makes the next `capacity` ask the system, and not repeat a recent answer.
+  func forgetCapacity()
   /// What `capacity` would be for a program that used the reserve too, and any swap.
   func capacityIntoReserve(resident: Int) -> Int
 }

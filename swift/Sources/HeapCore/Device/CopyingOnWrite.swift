@@ -19,7 +19,7 @@ public protocol CopyingOnWrite: ForkSurviving, DemandPaging {
   var hasInheritedFiles: Bool { get }
   /// Moves those that were asked for among `pages`. No page of their heaps may serve again.
   func spillForParent(_ pages: [Extent])
-  /// Replaces each inherited file of which it has written that many bytes with a spill file of its
-  /// own, since the written pages cannot page.
-  func copyInheritedFiles(used: [Extent], writtenAtLeast least: Int)
+  /// Moves each inherited heap or file of which it has written that many bytes to a spill file of
+  /// its own, since the written pages cannot page. `used` is as for `willFork`.
+  func takeOwnCopies(of used: [Extent], whereWritten bytes: Int)
 }

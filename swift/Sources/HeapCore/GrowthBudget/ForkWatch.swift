@@ -2,7 +2,7 @@
 ///
 /// Nothing is done at the fork, since most of what a loader's workers inherit is never written.
 struct ForkWatch {
-  enum Need: Comparable {
+  enum Need {
     case none
     /// The children should move their old pages to disk, while the program goes on.
     case spill
@@ -14,18 +14,21 @@ struct ForkWatch {
   private static var spillDivisor: Int { 8 }
   /// The program waits once this part of the reserve has gone.
   private static var holdDivisor: Int { 4 }
-  /// A child copies an inherited file once it has written this part of a reserve there.
-  static var writtenDivisor: Int { 16 }
+  /// A loss of this part of a reserve calls for a search at once. A child that has written as much
+  /// of an inherited heap takes a copy of its own.
+  static var notableDivisor: Int { 16 }
   /// How often a child sees whether its parent has asked. That takes no system call.
   static var childsInterval: Int { 20_000_000 }
   /// Reading the bounds takes about a twentieth of this.
   private static var shortestLook: Int { 4_000_000 }
-  /// Until the program has to wait, searching the page tables takes at most this part of the time.
+  /// While the room holds steady, searching the page tables takes at most this part of the time.
   private static var searchDivisor: Int { 20 }
 
   private var nextLook = 0
   private var nextSearch = 0
   private var lastFaults = 0
+  /// The most room since the latest search.
+  private var mostRoom = 0
 
   /// Whether RAM could run out if that many bytes were copied.
   static func isAtRisk(copying bytes: Int, room: Int) -> Bool { bytes > max(0, room) }
@@ -41,8 +44,12 @@ struct ForkWatch {
   mutating func need(at now: Int, room: Int, reserve: Int) -> Need {
     let pause = (room + reserve) / 2 / ProcessWatch.bytesPerNanosecond
     nextLook = now + max(Self.shortestLook, pause)
-    if room < -reserve / Self.holdDivisor { return .hold }
-    return room < reserve / Self.spillDivisor && now >= nextSearch ? .spill : .none
+    mostRoom = max(mostRoom, room)
+    guard room < reserve / Self.spillDivisor,
+      now >= nextSearch || mostRoom - room >= reserve / Self.notableDivisor
+    else { return .none }
+    mostRoom = room
+    return room < -reserve / Self.holdDivisor ? .hold : .spill
   }
 
   mutating func noteSearch(from start: Int, to end: Int) {

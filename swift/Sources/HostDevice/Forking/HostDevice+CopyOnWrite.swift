@@ -36,7 +36,12 @@
       }
     }
 
-    public func copyInheritedFiles(used: [Extent], writtenAtLeast least: Int) {
+    public func takeOwnCopies(of used: [Extent], whereWritten least: Int) {
+      if let file = relatives.ancestors.last?.file {
+        for pages in used where pages.heap.backing == .resident {
+          spill.noteInherited(file, under: pages.heap)
+        }
+      }
       let places = SnapshotPlaces(
         folder: spill.folder, system: system, pageSize: pageSize, memory: nil)
       for mapped in (try? mappedFiles(used, isShared: false)) ?? [] {

@@ -27,6 +27,18 @@ import Testing
   }
 }
 
+@Suite struct ForkWatchTests {
+  @Test func fallingRoomIsActedOnAtOnceAndSteadyRoomOnlyNowAndThen() {
+    var watch = ForkWatch()
+    let needs = [200, 20, 19, -100, -101].enumerated().map { look, room in
+      let need = watch.need(at: look, room: room.mebibytes, reserve: 256.mebibytes)
+      if need != .none { watch.noteSearch(from: look, to: look + 1) }
+      return need
+    }
+    #expect(needs == [.none, .spill, .none, .hold, .none])
+  }
+}
+
 @Suite struct WorkerWatchTests {
   /// The milliseconds at which it gives back 600 MiB, when it looks every 10.
   private func firstRelease(busyUntil: Int) -> Int? {
