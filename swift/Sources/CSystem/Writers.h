@@ -113,6 +113,8 @@ enum {
 SYS_BARE void sys_on_pause(int number, siginfo_t* info, void* context) {
   struct sys_writers* const all = &sys_writers_state;
   if (info->si_code != SI_QUEUE) return all->libc_action.handler(number, info, context);
+  /* A fault that is blocked kills the process, where the guard would only make it wait. */
+  *(uint64_t*)&((ucontext_t*)context)->uc_sigmask &= ~(1ull << (SYS_WRITE_FAULT - 1));
   const int error = errno;
   const uint64_t id = (uint64_t)syscall(SYS_gettid);
   const uint32_t round = __atomic_load_n(&all->round, __ATOMIC_ACQUIRE);
