@@ -10,6 +10,10 @@ KIB, MIB = 1 << 10, 1 << 20
 MOST_RESERVED = 1024 * MIB
 LARGEST = 256 * MIB
 STEPS = 60
+# Each block that is mapped or shared takes a file.
+MOST_FILES = 64
+# The blocks that a thread writes during a fork.
+BUSY_BLOCKS = 4
 
 Library = Literal["torch", "numpy"]
 Fill = Literal["dense", "zeros", "untouched", "rows", "prefix"]
@@ -74,13 +78,36 @@ class Idle:
 
 
 @dataclass(frozen=True)
-class Fork:
-    """A child reads everything, overwrites a group, and allocates."""
+class Update:
+    """Writes to a group in place."""
 
     name: int
 
 
-Step = Make | Compute | Grow | Thin | Free | Text | Idle | Fork
+@dataclass(frozen=True)
+class Map:
+    """Saves a dense group, replaces it with private mappings of those files, and updates them."""
+
+    name: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """Moves a dense group to shared memory."""
+
+    name: int
+
+
+@dataclass(frozen=True)
+class Fork:
+    """The parent updates a group. Only then a child reads everything, writes, and allocates."""
+
+    name: int
+    # Of each block that a thread keeps writing meanwhile, or 0 for no thread.
+    busy_size: int
+
+
+Step = Make | Compute | Grow | Thin | Free | Text | Idle | Update | Map | Share | Fork
 
 
 @dataclass(frozen=True)
@@ -94,6 +121,14 @@ class _Group:
     size: int
     count: int
     is_dense: bool
+    is_in_files: bool = False
+
+    def suits(self, kind: type) -> bool:
+        if kind in (Map, Share):
+            return self.is_dense and self.count <= MOST_FILES
+        if kind is Grow:
+            return self.is_dense and not self.is_in_files
+        return (self.is_dense or kind is not Compute) and (self.count > 1 or kind is not Thin)
 
 
 def generate(seed: int, scale: float = 1) -> Program:
@@ -127,14 +162,11 @@ def generate(seed: int, scale: float = 1) -> Program:
         parts, row = rng.choice([4, 16, 128]), between(16 * KIB, 8 * MIB)
         return Make(name, library, fill, size, count, parts, row, rng.random() < 0.3)
 
-    kinds = {Make: 45, Free: 20, Compute: 15, Thin: 6, Grow: 4, Text: 5, Idle: 2, Fork: 3}
+    kinds = {Make: 45, Free: 20, Compute: 15, Thin: 6, Grow: 4, Text: 5, Idle: 2}
+    kinds |= {Fork: 5, Update: 4, Map: 4, Share: 3}
     for number in range(STEPS):
         (kind,) = rng.choices(list(kinds), list(kinds.values()))
-        names = [
-            name
-            for name, group in groups.items()
-            if (group.is_dense or kind not in (Compute, Grow)) and (group.count > 1 or kind != Thin)
-        ]
+        names = [name for name, group in groups.items() if group.suits(kind)]
         step: Step
         if kind is Text:
             make_room(size := between(largest // 64, largest))
@@ -152,7 +184,15 @@ def generate(seed: int, scale: float = 1) -> Program:
                 step = Thin(name, every := rng.choice([2, 10, 100]))
                 group.count = -(-group.count // every)
             elif kind is Fork:
-                step = Fork(name)
+                busy_size = rng.choice([0, between(largest // 256, largest // 16)])
+                make_room(BUSY_BLOCKS * busy_size, keep=name)
+                step = Fork(name, busy_size)
+            elif kind is Update:
+                step = Update(name)
+            elif kind in (Map, Share):
+                make_room(group.size, keep=name)
+                group.is_in_files = True
+                step = Map(name) if kind is Map else Share(name)
             elif kind is Grow and group.size * group.count <= largest // 2:
                 make_room(group.size * (group.count + 2), keep=name)
                 group.size *= 2

@@ -93,11 +93,12 @@ def test_the_gaps_between_survivors_go_back(size):
     """)
 
 
-def test_the_cache_gives_way_as_the_rest_of_the_process_grows():
-    run("""
+@pytest.mark.parametrize("kind", ["MAP_PRIVATE", "MAP_SHARED"])
+def test_the_cache_gives_way_as_the_rest_of_the_process_grows(kind):
+    run(f"""
         block(400 * MIB)[:] = 1
         assert heap.stats().cached == 400 * MIB
-        other = numpy.frombuffer(mmap.mmap(-1, 300 * MIB, mmap.MAP_PRIVATE), "u1")
+        other = numpy.frombuffer(mmap.mmap(-1, 300 * MIB, mmap.{kind}), "u1")
         other[:] = 1
-        assert eventually(lambda: grown() < 480 * MIB)
+        assert eventually(lambda: heap.stats().cached < 180 * MIB)
     """)

@@ -1,47 +1,23 @@
-"""Forking, with spilled memory too."""
+"""A fork is a snapshot, of spilled memory too."""
 
-import sys
+import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 
-from support import run_python
+from support import build_c_program, run_python
 
 PRELUDE = """
-    import os, resource, signal, sys, time, numpy, metalheap
-    from host_probes import cap_data, disk_used
+    import ctypes, os, resource, sys, numpy, metalheap
+    from host_forks import are_all, filled, fork, succeeded, waiting
+    from host_probes import cap_data, disk_used, path_behind
     from support import MIB, eventually
 
     folder = sys.argv[1]
 
-    def filled(heap, value, size=8 * MIB):
-        array = numpy.frombuffer(heap.allocate(size), "u1")
-        array[:] = value
-        return array
-
-    def fork(child):
-        if (process := os.fork()) == 0:
-            is_right = False
-            try:
-                is_right = child()
-            finally:
-                os._exit(0 if is_right else 1)
-        return process
-
-    def succeeded(process):
-        return os.waitpid(process, 0)[1] == 0
-
-    def waiting(child):
-        '''Forks now. What it returns lets the child run, and says whether it succeeded.'''
-        process = fork(lambda: signal.sigwait([signal.SIGUSR1]) and child())
-        return lambda: os.kill(process, signal.SIGUSR1) or succeeded(process)
-
-    def too_large_to_copy(**settings):
-        '''An allocator whose children must share its spill files, and what makes it so.'''
-        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder, **settings)
-        return heap, heap.allocate(66 * MIB)
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    def spilling(**settings):
+        return metalheap.Allocator(memory_limit="2MiB", spill_dir=folder, **settings)
 """
 
 
@@ -49,156 +25,189 @@ def run(program, spill_dir):
     return run_python(textwrap.dedent(PRELUDE) + textwrap.dedent(program), spill_dir)
 
 
-@pytest.mark.parametrize("is_copied", [True, False])
-def test_a_child_cannot_damage_the_parents_spilled_memory(spill_dir, is_copied):
+@pytest.mark.parametrize("is_capped", [False, True])
+def test_neither_side_sees_what_the_other_does_after_a_fork(spill_dir, is_capped):
     program = f"""
-        heap, ballast = too_large_to_copy(poison=True)
-        if {is_copied}:
-            ballast.free()
-        arrays = [filled(heap, 1), filled(heap, 2)]
-        filled(heap, 3)
+        heap = spilling(poison=True)
+        arrays = [filled(heap, 1, size) for size in (70 * MIB, 8 * MIB, 3 * MIB, 5000, 100)]
+        if {is_capped}:
+            cap_data(32 * MIB)
 
         def child():
-            saw = (arrays[0] == 1).all()
-            arrays[0][:] = 9
-            del arrays[1]
-            own = [filled(heap, 8) for _ in range(3)]
+            saw = are_all(arrays, 1)
+            for array in arrays:
+                array += 8
+            del arrays[2]
+            own = [filled(heap, 7) for _ in range(2)]
             heap.empty_cache()
             heap.validate()
-            return saw and (arrays[0] == 9).all() and all((array == 8).all() for array in own)
+            return saw and are_all(arrays, 9) and are_all(own, 7)
 
-        assert succeeded(fork(child))
-        assert (arrays[0] == 1).all() and (arrays[1] == 2).all()
-    """
-    run(program, spill_dir)
-
-
-@pytest.mark.parametrize("reader", ["child", "grandchild"])
-def test_the_parent_quarantines_what_a_descendant_can_read(spill_dir, reader):
-    program = f"""
-        heap, ballast = too_large_to_copy(poison=True)
-        array = filled(heap, 1)
-        (wait, go), (hear, tell) = os.pipe(), os.pipe()
-
-        def read():
-            os.read(wait, 1)
-            return os.write(tell, b"right" if (array == 1).all() else b"wrong")
-
-        process = fork(read if "{reader}" == "child" else lambda: fork(read))
-        os.close(tell)
-        if "{reader}" == "grandchild":
-            assert succeeded(process)
-        del array
-        heap.empty_cache()
-        filled(heap, 2)
-        assert heap.stats().in_flight == 8 * MIB
-        heap.validate()
-        os.write(go, b"x")
-        assert os.read(hear, 5) == b"right"
-        ballast.free()
-        assert eventually(lambda: heap.empty_cache() or heap.stats().held == disk_used(folder) == 0)
-    """
-    run(program, spill_dir)
-
-
-def test_overlapping_generations_of_workers_do_not_grow_the_spill(spill_dir):
-    program = """
-        heap, ballast = too_large_to_copy()
-        workers = []
-        for epoch in range(12):
-            array = filled(heap, epoch)
-            workers.append(waiting(lambda: (array == epoch).all()))
-            del array
-            filled(heap, 99)
-            if len(workers) > 1:
-                assert workers.pop(0)()
-            assert heap.stats().in_flight == 8 * MIB
-        assert workers.pop()() and heap.stats().peak_spilled == (66 + 3 * 8) * MIB
-    """
-    run(program, spill_dir)
-
-
-def test_a_child_is_followed_without_file_descriptors(spill_dir):
-    program = """
-        heap, ballast = too_large_to_copy(poison=True, idle_seconds=0.2)
-        array = filled(heap, 1)
-        usual = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (0, usual[1]))
-
-        def child():
-            os.closerange(3, 1000)
-            os.kill(os.getpid(), signal.SIGSTOP)
-            return (array == 1).all()
-
-        process = fork(child)
-        os.waitpid(process, os.WUNTRACED)
-        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
-        del array, ballast
-        assert heap.stats().in_flight == 74 * MIB
-        os.kill(process, signal.SIGCONT)
-        assert succeeded(process)
-        # With no call that would look for it.
-        assert eventually(lambda: disk_used(folder) == 0)
-    """
-    run(program, spill_dir)
-
-
-def test_a_child_sees_the_values_of_its_fork_or_one_warning_says_that_it_may_not(spill_dir):
-    program = """
-        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder, poison=True)
-        arrays = [filled(heap, 1, size) for size in (8 * MIB, 4 * MIB, 3 * MIB, 5000, 100)]
-        finish = waiting(lambda: all((array == 1).all() for array in arrays))
+        finish = waiting(child)
         for array in arrays:
             array += 1
         del arrays[1]
-        assert heap.stats().in_flight == 0 and finish()
-        assert all((array == 2).all() for array in arrays)
-
-        print("too large", file=sys.stderr, flush=True)
-        ballast = heap.allocate(66 * MIB)
-        assert all(succeeded(fork(lambda: True)) for _ in range(3))
+        assert heap.stats().in_flight == 0
+        heap.empty_cache()
+        arrays.append(filled(heap, 2))
+        assert finish() and are_all(arrays, 2)
+        heap.validate()
     """
-    before, after = run(program, spill_dir).stderr.split("too large")
-    assert (before.count("spawn method"), after.count("spawn method")) == (0, 1)
+    assert "fork" not in run(program, spill_dir).stderr
 
 
-def test_scattered_spilled_blocks_cost_a_child_few_mappings(spill_dir):
-    program = """
-        from host_probes import mappings
-
-        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder)
-        rows = [heap.allocate(8192) for _ in range(8000)][::2]
-        before = len(list(mappings()))
+@pytest.mark.parametrize("is_capped", [False, True])
+def test_a_grandchild_has_a_snapshot_of_its_own(spill_dir, is_capped):
+    program = f"""
+        heap = spilling()
+        array = filled(heap, 1, 70 * MIB)
+        if {is_capped}:
+            cap_data(32 * MIB)
 
         def child():
-            for row in rows:
-                memoryview(row)[-1] = 7
-            return len(list(mappings())) < before + 2100
+            array.fill(2)
+            own = filled(heap, 2)
+            finish = waiting(lambda: are_all([array, own], 2))
+            array.fill(3)
+            own.fill(3)
+            return finish() and are_all([array, own], 3)
 
-        assert succeeded(fork(child)) and not any(memoryview(row)[-1] for row in rows)
+        finish = waiting(child)
+        array.fill(4)
+        assert finish() and are_all([array], 4)
     """
     run(program, spill_dir)
 
 
-def test_forking_while_other_threads_allocate_never_hangs(spill_dir):
+def test_workers_share_one_copy_until_a_byte_changes_and_give_it_back(spill_dir):
+    program = """
+        heap = spilling()
+        array = filled(heap, 1, 70 * MIB)
+        expected, workers, (hear, tell) = 1, [], os.pipe()
+
+        def work():
+            os.write(tell, path_behind(array.ctypes.data).encode() + b"\\n")
+            return array[35 * MIB] == expected
+
+        for writes in (False, False, False, True, False, True):
+            array.sum()
+            if writes:
+                array[35 * MIB] = expected = expected + 2
+            workers.append(waiting(work))
+        assert all(finish() for finish in workers)
+        copies = os.read(hear, 4096).splitlines()
+        assert [copies.index(each) for each in copies] == [0, 0, 0, 3, 3, 5], copies
+
+        assert succeeded(fork(lambda: True))
+        # With no call that would look for it.
+        assert eventually(lambda: disk_used(folder) <= heap.stats().spilled + MIB)
+    """
+    run(program, spill_dir)
+
+
+def test_a_child_keeps_none_of_its_parents_disk(spill_dir):
+    program = """
+        from host_probes import mappings
+
+        heap = spilling()
+        array, freed = filled(heap, 1), filled(heap, 1, 64 * MIB)
+        del freed
+        original = path_behind(array.ctypes.data)
+        assert succeeded(fork(lambda: original not in [path for *_, path in mappings()]))
+        assert succeeded(fork(lambda: disk_used(folder) < 10 * MIB))
+        assert path_behind(array.ctypes.data) == original
+    """
+    run(program, spill_dir)
+
+
+@pytest.fixture(scope="module")
+def writers(tmp_path_factory):
+    source = Path(__file__).with_name("fork_beside_writers.c")
+    return build_c_program(source, tmp_path_factory.mktemp("writers"))
+
+
+@pytest.mark.parametrize("setting", ["plain", "closed", "capped"])
+def test_a_fork_beside_threads_that_write_is_of_one_moment(writers, spill_dir, setting):
+    result = subprocess.run([writers, spill_dir, setting], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_child_sees_a_write_made_just_before_its_fork(spill_dir):
+    program = """
+        # Handlers run from the last registered, so this one comes after the allocator's.
+        write = ctypes.CFUNCTYPE(None)(lambda: array.fill(2))
+        ctypes.CDLL(None)["__register_atfork"](write, None, None, None)
+        array = filled(spilling(), 1)
+        finish = waiting(lambda: are_all([array], 2))
+        assert are_all([array], 2)
+        array.fill(3)
+        assert finish()
+    """
+    run(program, spill_dir)
+
+
+def test_with_no_disk_the_snapshot_is_in_ram(spill_dir):
+    program = """
+        os.mkdir(folder := folder + "/gone")
+        array = filled(spilling(), 1, 70 * MIB)
+        os.rmdir(folder)
+        os.symlink("nowhere/at/all", folder)
+        finish = waiting(lambda: are_all([array], 1) and "memfd" in path_behind(array.ctypes.data))
+        array.fill(2)
+        assert finish()
+    """
+    run(program, spill_dir)
+
+
+def test_with_no_room_a_fork_raises_and_a_native_child_stops(spill_dir):
+    program = """
+        import pytest
+
+        heap = spilling()
+        array = filled(heap, 1)
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4 * MIB, usual[1]))
+        for call in (os.fork, os.forkpty):
+            with pytest.raises(OSError, match=f"own copy of 8.00 MiB.*{folder}"):
+                call()
+        if (child := ctypes.PyDLL(None).fork()) == 0:
+            os._exit(0)
+        assert not succeeded(child) and are_all([array], 1)
+        array.fill(2)
+        heap.validate()
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert succeeded(fork(lambda: are_all([array], 2)))
+    """
+    errors = run(program, spill_dir).stderr
+    assert errors.count("metalheap: error: a forked child needs its own copy") == 1
+
+
+def test_forking_while_other_threads_allocate_and_end_never_hangs(spill_dir):
     program = """
         import threading
 
         heap = metalheap.Allocator(memory_limit="16MiB", spill_dir=folder)
+        spilled = filled(heap, 1, 18 * MIB)
 
         def churn():
+            kept = [heap.allocate(size) for size in (64, 5000, MIB, 6 * MIB, 12 * MIB)]
+            heap.empty_cache()
+
+        def serve():
             while True:
-                kept = [heap.allocate(size) for size in (64, 5000, MIB, 6 * MIB, 12 * MIB)]
-                heap.empty_cache()
+                (thread := threading.Thread(target=churn, daemon=True)).start()
+                thread.join()
 
         def child():
-            arrays = [filled(heap, 4, size) for size in (64, MIB, 20 * MIB)]
+            arrays = [filled(heap, 1, size) for size in (64, MIB, 20 * MIB)]
             heap.validate()
-            return all((array == 4).all() for array in arrays)
+            return are_all([spilled, *arrays], 1)
 
         for _ in range(2):
-            threading.Thread(target=churn, daemon=True).start()
-        assert all(succeeded(fork(child)) for _ in range(30))
+            threading.Thread(target=serve, daemon=True).start()
+        assert all(succeeded(fork(child)) for _ in range(20))
+        os._exit(0)
     """
     run(program, spill_dir)
 
@@ -208,40 +217,65 @@ def test_a_child_returns_its_own_idle_cache(spill_dir):
         heap = metalheap.Allocator(idle_seconds=0.2)
         filled(heap, 1)
         is_returned = lambda: eventually(lambda: heap.stats().held == 0)
-        assert succeeded(fork(lambda: len(filled(heap, 2)) and is_returned()))
+        assert succeeded(fork(lambda: len(filled(heap, 2, MIB)) and is_returned()))
     """
     run(program, spill_dir)
 
 
-def test_workers_read_a_spilled_dataset_under_an_enforced_cap(spill_dir):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_waiting_worker_keeps_no_cache(tmp_path, method):
+    script = tmp_path / "workers.py"
+    script.write_text(
+        textwrap.dedent("""
+            import multiprocessing, sys, metalheap
+            from support import MIB, eventually
+
+            heap = metalheap.Allocator(idle_seconds=1000)
+
+            def work():
+                heap.allocate(64 * MIB).free()
+                assert eventually(lambda: heap.stats().held == 0)
+
+            if __name__ == "__main__":
+                heap.allocate(64 * MIB).free()
+                worker = multiprocessing.get_context(sys.argv[1]).Process(target=work)
+                worker.start()
+                worker.join()
+                assert worker.exitcode == 0 and heap.stats().held == 64 * MIB
+        """)
+    )
+    run_python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')", method)
+
+
+def test_torchs_workers_read_and_write_spilled_tensors_and_adopted_weights(spill_dir):
     program = """
         import torch
-        from torch.utils.data import DataLoader, TensorDataset
+        from torch.utils.data import DataLoader
 
-        metalheap.install("cpu", spill_dir=folder)
-        cap_data(400 * MIB)
-        data = torch.empty(128, MIB, dtype=torch.int32).copy_(torch.arange(128).view(-1, 1))
-        assert metalheap.stats().spilled >= 512 * MIB
-        rows = TensorDataset(data)
-        loader = DataLoader(rows, None, num_workers=2, multiprocessing_context="fork")
-        assert [row.aminmax() for (row,) in loader] == [(index, index) for index in range(128)]
-    """
-    run(program, spill_dir)
+        torch.set_num_threads(1)
+        torch.save([torch.ones(4 * MIB) for _ in range(6)], path := f"{folder}/weights")
+        metalheap.install("cpu", memory_limit="16MiB", spill_dir=folder)
+        weights = [weight.add_(1) for weight in torch.load(path, mmap=True)]
+        tensors = [*weights, torch.full((8 * MIB,), 2.0)]
+        arrays = [tensor.numpy() for tensor in tensors]
+        in_files = [each for each in arrays if "deleted" in path_behind(each[MIB:].ctypes.data)]
+        assert len(in_files) >= 6
 
+        class Doubling:
+            def __len__(self):
+                return len(in_files)
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it calls glibc's __register_atfork")
-def test_a_child_sees_a_write_made_just_before_its_fork(spill_dir):
-    program = """
-        import ctypes
+            def __getitem__(self, index):
+                in_files[index] *= 2
+                return torch.tensor([in_files[index].min(), in_files[index].max()])
 
-        # Handlers run from the last registered, so this one comes after the allocator's.
-        write = ctypes.CFUNCTYPE(None)(lambda: array.fill(2))
-        ctypes.CDLL(None)["__register_atfork"](write, None, None, None)
-        heap = metalheap.Allocator(memory_limit="2MiB", spill_dir=folder)
-        array = filled(heap, 1)
-        assert heap.stats().spilled
-        finish = waiting(lambda: (array == 2).all())
-        array.fill(3)
-        assert finish()
+        for value in (2, 3, 4):
+            if value == 4:
+                cap_data(64 * MIB)
+            batches = iter(DataLoader(Doubling(), None, num_workers=2, prefetch_factor=1))
+            for array in arrays:
+                array += 1
+            assert [each.tolist() for each in batches] == [[2 * value] * 2] * len(in_files)
+            assert are_all(arrays, value + 1)
     """
     run(program, spill_dir)

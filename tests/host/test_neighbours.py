@@ -1,5 +1,7 @@
 """Sharing the machine, and the process, with memory that is not ours."""
 
+import pytest
+
 from support import run_python
 
 
@@ -19,21 +21,34 @@ def test_a_burst_goes_back_to_the_system_without_a_call():
     """)
 
 
+@pytest.mark.parametrize(("limit", "usage"), [("DATA", "VmData"), ("AS", "VmSize")])
+def test_what_is_freed_under_a_limit_on_mappings_is_room_at_once(limit, usage):
+    run_python(f"""
+        import mmap, resource, metalheap
+        from metalheap._bench.kernel import status_bytes
+        from support import MIB
+
+        heap = metalheap.Allocator(permit_exceeding_system_ram=False, idle_seconds=float("inf"))
+        cap = status_bytes("{usage}") + 2048 * MIB
+        resource.setrlimit(resource.RLIMIT_{limit}, (cap, cap))
+        for _ in range(3):
+            heap.allocate(1200 * MIB).free()
+            mmap.mmap(-1, 1800 * MIB, mmap.MAP_PRIVATE).close()
+    """)
+
+
 def test_the_cache_is_shed_as_others_take_the_room():
     run_python("""
         import mmap, metalheap
         from host_probes import cap_data
-        from metalheap._bench.kernel import status_bytes
         from support import MIB, eventually
 
         heap = metalheap.Allocator(idle_seconds=float("inf"))
-        cap = cap_data(1024 * MIB)
-        heap.allocate(640 * MIB).free()
-        others = []
-        for _ in range(11):
-            assert eventually(lambda: cap - status_bytes("VmData") > 128 * MIB)
-            others.append(mmap.mmap(-1, 64 * MIB, mmap.MAP_PRIVATE))
-        assert heap.stats().held < 320 * MIB
+        cap_data(2048 * MIB)
+        heap.allocate(48 * MIB).free()
+        assert heap.stats().cached == 48 * MIB
+        other = mmap.mmap(-1, 1400 * MIB, mmap.MAP_PRIVATE)
+        assert eventually(lambda: heap.stats().cached < 24 * MIB)
     """)
 
 
@@ -50,7 +65,7 @@ def test_a_cap_set_just_now_still_leaves_python_its_reserve():
     """)
 
 
-def test_it_works_and_leaves_room_under_an_address_limit():
+def test_nearly_all_of_an_address_limit_serves_as_paging_cannot_pass_it():
     run_python("""
         import resource, metalheap, pytest
         from metalheap._bench.kernel import status_bytes
@@ -62,8 +77,8 @@ def test_it_works_and_leaves_room_under_an_address_limit():
         with pytest.raises(metalheap.OutOfMemoryError, match="RLIMIT_AS"):
             while True:
                 buffers.append(heap.allocate(8 * MIB))
-        assert len(buffers) >= 70
-        assert len(bytearray(128 * MIB)) > 0
+        assert len(buffers) >= 98
+        assert len(bytearray(8 * MIB)) > 0
         buffers.clear()
         memoryview(heap.allocate(500 * MIB))[-1] = 1
     """)

@@ -18,6 +18,7 @@ FOUR_TIMES_THE_CAP = """
     import sys, numpy, metalheap
     from benchmarks.paging.eviction import evict
     from host_probes import cap_data, disk_used, path_behind, resident_bytes
+    from metalheap._bench.kernel import status_bytes
 
     route, folder = sys.argv[1:]
     if route == "allocator":
@@ -29,7 +30,8 @@ FOUR_TIMES_THE_CAP = """
             metalheap.install("cpu", spill_dir=folder)
         new = lambda size: torch.empty(size // 8, dtype=torch.int64).numpy()
 
-    size, cap = 16 << 20, cap_data(256 << 20)
+    # A quarter of the cap is the reserve, and some room must be left beside it.
+    size, cap = 16 << 20, cap_data(max(256 << 20, status_bytes("VmData") // 3 + (64 << 20)))
     ramp = numpy.arange(size // 8)
     arrays = [numpy.add(ramp, index, out=new(size)) for index in range(4 * cap // size + 1)]
 
@@ -76,6 +78,26 @@ def test_the_file_is_private_and_freed_ranges_are_reused_then_discarded(spill_di
     assert heap.stats().peak_spilled == 40 * MIB
     assert [stat.S_IMODE(file.stat().st_mode) for file in spill_files(spill_dir)] == [0o600]
     assert eventually(lambda: disk_used(spill_dir) <= len(kept) + MIB)
+
+
+def test_adopted_weights_that_have_gone_leave_the_disk_and_the_spill_limit(spill_dir):
+    program = """
+        import sys, torch, metalheap
+        from host_probes import disk_used, path_behind
+        from support import MIB
+
+        folder = sys.argv[1]
+        torch.save(torch.ones(2 * MIB), path := f"{folder}/weight")
+        metalheap.install("cpu", memory_limit="4MiB", spill_limit="64MiB", spill_dir=folder)
+        kept = torch.load(path, mmap=True).mul_(2)
+        for _ in range(10):
+            weight = torch.load(path, mmap=True).mul_(2)
+            assert "deleted" in path_behind(weight[MIB:].data_ptr())
+        del weight
+        large = torch.ones(13 * MIB)
+        assert disk_used(folder) <= 66 * MIB and kept.min() == 2 == kept.max()
+    """
+    run_python(program, spill_dir)
 
 
 def test_a_leak_is_warned_of_each_time_the_spill_doubles(spill_dir, capfd):
