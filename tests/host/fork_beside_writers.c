@@ -90,6 +90,9 @@ int main(int argument_count, char** arguments) {
   }
   pthread_t threads[WRITERS + 1];
   for (int i = 0; i < WRITERS; i++) pthread_create(&threads[i], NULL, count, &writers[i]);
+  for (int i = 0; i < WRITERS; i++) {
+    while (writers[i].begun == 0) usleep(100);
+  }
   if (is_capped) {
     cap_data();
   } else {
@@ -111,7 +114,7 @@ int main(int argument_count, char** arguments) {
   is_over = 1;
   for (int i = 0; i < WRITERS + !is_capped; i++) pthread_join(threads[i], NULL);
   for (int i = 0; i < WRITERS; i++) {
-    expect(writers[i].begun > 0 && lag(&writers[i]) == 0, "the parent has every write");
+    expect(lag(&writers[i]) == 0, "the parent has every write");
   }
   /* libc's own use of the signal that pauses threads. */
   expect(setuid(getuid()) == 0, "setuid");

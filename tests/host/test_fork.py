@@ -105,6 +105,22 @@ def test_workers_share_one_copy_until_a_byte_changes_and_give_it_back(spill_dir)
     run(program, spill_dir)
 
 
+def test_a_cache_that_goes_back_between_two_forks_is_no_write(spill_dir):
+    program = """
+        heap = spilling(idle_seconds=0.05)
+        array, freed = filled(heap, 1), filled(heap, 1, 32 * MIB)
+        hear, tell = os.pipe()
+        work = lambda: os.write(tell, path_behind(array.ctypes.data).encode() + b"\\n")
+        first = waiting(work)
+        del freed
+        assert eventually(lambda: heap.stats().cached == 0)
+        assert succeeded(fork(work)) and first()
+        assert len(set(os.read(hear, 4096).splitlines())) == 1
+        assert eventually(lambda: disk_used(folder) <= 9 * MIB)
+    """
+    run(program, spill_dir)
+
+
 def test_a_child_keeps_none_of_its_parents_disk(spill_dir):
     program = """
         from host_probes import mappings

@@ -10,6 +10,9 @@ struct SpillFiles {
   private let pageSize: Int
   /// By the base of each heap. In a forked child, a resident heap can come to have one too.
   private(set) var files: [Address: (heap: DeviceHeap, spillFile: SpillFile)] = [:]
+  /// Decommitted pages that still have their blocks. A hole would change the file's date, and so
+  /// keep the next child from sharing a snapshot.
+  private var postponedHoles: [Extent] = []
 
   init(system: System, pageSize: Int) {
     self.system = system
@@ -42,9 +45,13 @@ struct SpillFiles {
   }
 
   /// The caller unmaps it.
-  mutating func forget(_ heap: DeviceHeap) { files[heap.base] = nil }
+  mutating func forget(_ heap: DeviceHeap) {
+    files[heap.base] = nil
+    postponedHoles.removeAll { $0.heap.base == heap.base }
+  }
 
-  func commit(_ pages: Extent) throws(DeviceError) {
+  mutating func commit(_ pages: Extent) throws(DeviceError) {
+    _ = punchPostponedHoles { $0.heap.base == pages.heap.base }
     let file = try file(under: pages).descriptor
     do {
       try folder.naming { () throws(DeviceError) in
@@ -53,16 +60,23 @@ struct SpillFiles {
       }
     } catch {
       // A full disk keeps whatever part it could give.
-      try? decommit(pages)
+      _ = try? punchHole(pages)
       throw error
     }
   }
 
   /// Drops the pages unwritten, and frees their disk blocks, where the file system has holes.
-  func decommit(_ pages: Extent) throws(DeviceError) { _ = try punchHole(pages) }
+  mutating func decommit(_ pages: Extent) throws(DeviceError) {
+    if isWorthLeaving(pages.heap) { postponedHoles.append(pages) } else { _ = try punchHole(pages) }
+  }
+
+  /// Unless it is `thorough`, only in files that are no longer as a snapshot is. True if any were.
+  mutating func punchPostponedHoles(thorough: Bool) -> Bool {
+    punchPostponedHoles { [self] in thorough || !isWorthLeaving($0.heap) }
+  }
 
   /// Writing to a page that the kernel has evicted would first read its dead contents back.
-  func recycle(_ pages: Extent) throws(DeviceError) {
+  mutating func recycle(_ pages: Extent) throws(DeviceError) {
     let isEvicted = stride(from: 0, to: pages.length, by: pageSize).contains {
       system.residentBytes(pages.start + Address($0), 1) == 0
     }
@@ -99,6 +113,7 @@ struct SpillFiles {
   /// In a forked child, before the `copied` spans become its own: unmaps the rest of the parent's
   /// files, which would otherwise stay on disk after the parent is done with them.
   mutating func leaveParent(keeping copied: [MappedFile]) {
+    postponedHoles = []
     for (base, (heap, spillFile)) in files where spillFile.isShared {
       let kept = copied.first { $0.spillFile === spillFile }?.spans.first?.bytes ?? base..<base
       for rest in [base..<kept.lowerBound, kept.upperBound..<base + Address(heap.size)] {
@@ -106,6 +121,18 @@ struct SpillFiles {
       }
       if kept.isEmpty { files[base] = nil }
     }
+  }
+
+  private func isWorthLeaving(_ heap: DeviceHeap) -> Bool {
+    guard let (_, spillFile) = files[heap.base] else { return false }
+    return spillFile.snapshot?.isFilled == true && spillFile.isUnchanged
+  }
+
+  private mutating func punchPostponedHoles(where isDue: (Extent) -> Bool) -> Bool {
+    let first = postponedHoles.partition(by: isDue)
+    defer { postponedHoles.removeSubrange(first...) }
+    for pages in postponedHoles[first...] { _ = try? punchHole(pages) }
+    return first < postponedHoles.count
   }
 
   private func punchHole(_ pages: Extent) throws(DeviceError) -> Bool {

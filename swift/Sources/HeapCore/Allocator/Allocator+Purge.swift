@@ -3,9 +3,9 @@ extension Allocator {
   public func emptyCache() {
     releasingAfterTheLock {
       dropTwins()
-      _ = abilities.files?.releaseUnusedFiles(thorough: true)
       inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
+      _ = abilities.files?.releaseUnusedFiles(thorough: true)
       releaseGaps()
       budget.forgetProcessPeak()
     }

@@ -49,6 +49,7 @@ extension HostDevice {
     for file in spillFiles where file.dropUnwantedSnapshot(withGrace: !thorough) {
       hasReleased = true
     }
+    if spill.punchPostponedHoles(thorough: thorough) { hasReleased = true }
     #if os(Linux)
       relatives.forgetEndedChildren()
       if adoptions.releaseAbandoned(thorough: thorough) { hasReleased = true }
