@@ -20,7 +20,7 @@ class Stats:
     cached: int
     """Held, and neither live nor in flight."""
     in_flight: int
-    """Freed, but queued work or a forked child may still use it."""
+    """Freed, but queued work may still use it."""
     held: int
     """Everything taken from the device, spilled bytes included."""
     spilled: int

@@ -101,6 +101,8 @@ int main(void) {
   SHOW(mh_reset_peak_stats, heap);
   SHOW(mh_walk, heap, visit, &held);
   SHOW(mh_validate, heap);
+  SHOW(mh_mark_as_worker, heap);
+  show("mh_prepare_to_fork", mh_prepare_to_fork());
   SHOW(mh_virtual_submit, heap, live, 0);
   SHOW(mh_virtual_finish, heap, 0);
   SHOW(mh_virtual_use_command_buffers, heap, 1);

@@ -62,10 +62,9 @@ def test_written_weights_page_and_stay_private():
 
 
 @on_linux
-@pytest.mark.parametrize(("count", "warnings"), [(8, 0), (16, 1)])
-def test_a_child_sees_the_weights_of_its_fork_or_a_warning_says_that_it_may_not(count, warnings):
+def test_a_child_sees_the_weights_of_its_fork():
     program = """
-    weights = halve(load()[: int(sys.argv[1])])
+    weights = halve(load())
     assert moves(0).adopted >= 24 * MIB
     for value in (0.5, 0.25):
         reading, writing = os.pipe()
@@ -73,12 +72,10 @@ def test_a_child_sees_the_weights_of_its_fork_or_a_warning_says_that_it_may_not(
             os._exit(0 if os.read(reading, 1) and are_all(weights, value) else 1)
         halve(weights)
         os.write(writing, b"!")
-        print(os.waitpid(child, 0)[1] == 0)
+        assert os.waitpid(child, 0)[1] == 0
     assert are_all(weights, 0.125) and are_all(load(), 1)
     """
-    result = run_python(MAPPED + program, count)
-    assert result.stderr.count("the child may see the change") == warnings
-    assert warnings or result.stdout.split() == ["True", "True"]
+    run_python(MAPPED + program)
 
 
 @on_linux

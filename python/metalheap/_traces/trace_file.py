@@ -5,9 +5,9 @@ import os
 import tempfile
 import zlib
 from pathlib import Path
-from typing import IO
 
-from metalheap._output import errors_naming, is_special, write_all
+from metalheap._descriptors import KeptFile
+from metalheap._output import errors_naming, is_special
 
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
 
@@ -25,27 +25,29 @@ class TraceFile:
                 self._previous = self._target.replace(f"{self._target}.previous")
             try:
                 # With no buffer, a forked child has nothing to write a second time.
-                self._file = io.FileIO(path, "w")
+                with io.FileIO(path, "w") as file:
+                    self._file = KeptFile(file.fileno())
             except OSError:
                 if self._previous:
                     self._previous.replace(self._target)
                 raise
 
-    def make_scratch(self) -> IO[bytes]:
+    def make_scratch(self) -> KeptFile:
         """A file with no name. It is on the trace's disk, as the usual folder may be in RAM."""
-        with errors_naming(self._path):
-            return tempfile.TemporaryFile(dir=self._target.parent if self._path.is_file() else None)
+        folder = self._target.parent if self._path.is_file() else None
+        with errors_naming(self._path), tempfile.TemporaryFile(dir=folder) as file:
+            return KeptFile(file.fileno())
 
     def write(self, data: bytes) -> None:
         if self._gzip:
             data = self._gzip.compress(data) + self._gzip.flush(zlib.Z_SYNC_FLUSH)
         with errors_naming(self._path):
-            write_all(self._file, data)
+            self._file.write(data)
 
     def finish(self) -> None:
         with errors_naming(self._path):
             if self._gzip:
-                write_all(self._file, self._gzip.flush())
+                self._file.write(self._gzip.flush())
             self._file.close()
         if self._previous:
             self._previous.unlink(missing_ok=True)

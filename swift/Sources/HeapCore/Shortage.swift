@@ -102,7 +102,7 @@ struct Shortage {
       return "What is cached or free is in pieces that cannot serve it."
     }
     guard free + stats.cached + stats.inFlight >= request.requested else { return nil }
-    return "What is in flight still waits for queued work or a forked child."
+    return "What is in flight still waits for queued work."
   }
 
   // MARK: Advice

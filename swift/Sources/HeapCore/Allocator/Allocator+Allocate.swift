@@ -65,7 +65,7 @@ extension Allocator {
     let address = handOut(block, for: request, on: stream)
     // At the limit each free must pass through the lock, to give memory back.
     if size > SizeClass.largest, pool == 0, allowsSlabs, !ledger.isAtALimit,
-      block.size <= ledger.counts.maxBufferLength
+      block.size <= ledger.counts.maxBufferLength, mayCacheUnseen(block.size)
     {
       slabs.lend(block, serving: block.size &- traits.alignment &+ 1...block.size, &store)
     }

@@ -64,7 +64,7 @@ extension Allocator {
     if ending != .complete { ledger.record(.free, address: address) }
     if ownerCallbacks != nil { owners.remove(address) }
     if ledger.counts.exceedingSystemRAM { ledger.endExceedingIfWellBelowLimit() }
-    if ledger.counts.resident > ledger.counts.limit { shedToLimit() }
+    if ledger.counts.resident > min(ledger.counts.limit, cacheLimit.watermark) { shedToLimit() }
   }
 
   @inline(__always)

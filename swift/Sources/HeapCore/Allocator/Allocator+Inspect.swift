@@ -95,7 +95,7 @@ extension Allocator {
       switch block.state {
       case .live, .slab, .parked, .twin: requested > 0 ? .live : .cached
       case .free, .headroom: block.awaitsStream ? .inFlight : .cached
-      case .parkedBusy, .deferred, .waiting, .quarantined: .inFlight
+      case .parkedBusy, .deferred, .waiting: .inFlight
       }
     let lane = block.arena.lane
     return block.heap.runs(held: true, in: block.bytes).map { bytes in

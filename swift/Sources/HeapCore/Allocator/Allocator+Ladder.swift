@@ -46,13 +46,14 @@ extension Allocator {
       }
     }
 
-    if let block = page(&attempt) { return block }
+    if let block = growOnFreshLimit(&attempt) ?? page(&attempt) { return block }
 
     // Idle spilled memory counts against the hard limit, and takes up address space and disk.
     if dropTwins() { _ = flushAndWait(&attempt) }
     if purge() > 0, let block = grow(&attempt, within: ledger.counts.limit) ?? page(&attempt) {
       return block
     }
+    if let block = lastResort(&attempt) { return block }
     throw outOfMemory(attempt)
   }
 

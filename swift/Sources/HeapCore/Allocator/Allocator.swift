@@ -27,6 +27,9 @@ public final class Allocator: @unchecked Sendable {
   var ledger: Ledger
   /// Only on a device whose memory takes RAM when it is touched.
   var footprint: Footprint?
+  var cacheLimit = CacheLimit()
+  var forkWatch = ForkWatch()
+  var workerWatch = WorkerWatch()
   /// Empty unless there are `ownerCallbacks`.
   var owners = Owners()
   /// It waits until the lock can be let go, to ask who the holders are.

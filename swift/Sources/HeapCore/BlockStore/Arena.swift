@@ -29,7 +29,7 @@ struct Arena: Linked {
   var used = 0
   /// A sealed arena serves no more requests, and goes when its last heap does.
   var isSealed = false
-  /// Its heaps are the parent's spill files, so nothing may be written or discarded in them.
+  /// Its pages may be those of a file from a fork, so they cannot move or be discarded.
   var isInherited = false
 }
 

@@ -31,15 +31,13 @@ public protocol Hinting: FileSpilling {
 /// Writing to a private mapping of a file, such as a checkpoint's, makes memory that cannot page.
 /// A spill file can take the mapped one's place first.
 public protocol Adopting: FileSpilling {
-  /// The bytes of such files, as of the latest `releaseAbandoned`.
+  /// The bytes of such files, as of the latest `releaseUnusedFiles`.
   var adoptedBytes: Int { get }
 
   /// Whether they lie in such a mapping. Called without the lock.
   func isMappedFromFile(_ bytes: Range<Address>) -> Bool
   /// Keeps the contents. The caller promises that no thread writes or unmaps them meanwhile.
   func adopt(_ bytes: Range<Address>) throws(DeviceError)
-  /// Lets go of the files that the program has unmapped. It looks only now and then.
-  func releaseAbandoned()
 }
 
 public enum Direction: Int, CaseIterable, Sendable { case fetch, eviction }

@@ -23,7 +23,7 @@ struct Ledger: ~Copyable {
     }
   }
 
-  /// `inFlight` here leaves out what is in flight only on its own stream, and the quarantine.
+  /// `inFlight` here leaves out what is in flight only on its own stream.
   private(set) var counts = Stats()
   private(set) var hardLimit = unlimited
   private(set) var lowWatermark = unlimited

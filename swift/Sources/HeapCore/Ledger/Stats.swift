@@ -2,7 +2,7 @@
 public struct Stats: Sendable {
   /// What callers asked for and still hold.
   public var live = 0
-  /// Freed, but queued work or a forked child may still use it.
+  /// Freed, but queued work may still use it.
   public var inFlight = 0
   /// Everything taken from the device, `spilled` included.
   public var held = 0

@@ -32,7 +32,9 @@ private final class Work {
   init(_ body: @escaping () -> Void) { self.body = body }
 
   static func run(_ work: UnsafeMutableRawPointer?) -> UnsafeMutableRawPointer? {
-    if let work { Unmanaged<Work>.fromOpaque(work).takeRetainedValue().body() }
+    // Even a `free` makes `malloc` set 64 MiB of addresses aside for the thread.
+    let kept = work.map { Unmanaged<Work>.fromOpaque($0).takeRetainedValue() }
+    withExtendedLifetime(kept) { $0?.body() }
     return nil
   }
 }
