@@ -56,7 +56,7 @@ check-thread check-address: .venv/ready
 
 check-macos: build
 	.venv/bin/python tools/cross_compile_swift.py
-	.venv/bin/python tools/cross_compile_mps.py 2.13.0
+	.venv/bin/python tools/cross_compile_mps.py
 
 # The tools come first, so that the build can reuse its folder and need no isolation.
 .venv/ready: pyproject.toml

@@ -3,7 +3,7 @@
 Runs on any system, and needs the `ziglang` package. Wheels are kept in the user's cache.
 
     python tools/cross_compile_mps.py            # every supported torch version
-    python tools/cross_compile_mps.py 2.13.0
+    python tools/cross_compile_mps.py 2.16.0
 """
 
 import argparse
@@ -23,6 +23,7 @@ ZIG = (sys.executable, "-m", "ziglang")
 TARGET = ("-target", "aarch64-macos.14.0")
 # By path, so that this works before the package is built.
 CHECKED = runpy.run_path(str(ROOT / "python/metalheap/_torch/mps_versions.py"))
+LOST_WORK = runpy.run_path(str(ROOT / "python/metalheap/_torch/patches/mps_lost_work.py"))
 
 
 def download(version: str) -> Path:
@@ -88,6 +89,10 @@ def main() -> int:
                 link_adapter(torch, Path(name))
                 for header in CHECKED["unchecked_headers"](torch / "include"):
                     print(f"torch {version}: mps_versions.py lacks {header}")
+                    failures += 1
+                words = LOST_WORK["TORCHS_WORDS"]
+                if words.encode() not in (torch / "lib/libtorch_cpu.dylib").read_bytes():
+                    print(f"torch {version}: no error says {words!r}, as mps_lost_work.py expects")
                     failures += 1
             print(f"torch {version}: compiled and linked for arm64 macOS", flush=True)
         except subprocess.CalledProcessError:

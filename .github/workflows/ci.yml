@@ -30,8 +30,6 @@ jobs:
       - uses: actions/checkout@v5
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: WHEELHOUSE=wheelhouse .ci/run
-      - name: Link the MPS adapter against each supported torch
-        run: .venv/bin/python tools/cross_compile_mps.py
       - uses: actions/upload-artifact@v5
         with:
           name: linux
@@ -47,17 +45,13 @@ jobs:
       - run: sudo tools/check-oldest-swift
 
   macos:
-    name: macOS, torch ${{ matrix.torch }}
+    name: macOS, Python ${{ matrix.python }}
     runs-on: macos-26
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { torch: "2.13.0", python: "3.11" }
-          - { torch: "2.14.1", python: "3.12" }
-          - { torch: "2.15.0", python: "3.13" }
-          - { torch: "2.16.0", python: "3.14" }
+        python: ["3.11", "3.12", "3.13", "3.14"]
     env:
       MACOSX_DEPLOYMENT_TARGET: "14.0"
     steps:
@@ -65,7 +59,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: make build TORCH='torch==${{ matrix.torch }}'
+      - run: make build
       - name: Compile the adapters, even if this runner's GPU is not usable
         run: .venv/bin/metalheap build-adapter
       - run: .venv/bin/metalheap doctor
@@ -76,7 +70,7 @@ jobs:
         run: |
           .venv/bin/python -m build --outdir wheelhouse
           python -m venv "$RUNNER_TEMP/user"
-          "$RUNNER_TEMP/user/bin/pip" install 'torch==${{ matrix.torch }}' wheelhouse/*.whl
+          "$RUNNER_TEMP/user/bin/pip" install 'torch==2.16.0' wheelhouse/*.whl
           cd "$RUNNER_TEMP" && user/bin/metalheap doctor
       - uses: actions/upload-artifact@v5
         if: ${{ !cancelled() }}

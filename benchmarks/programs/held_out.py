@@ -1,7 +1,7 @@
-"""The programs that judge the budget. Tune nothing on these."""
+"""The programs that judge the budget and the sizing of heaps. Tune nothing on these."""
 
-import itertools
 import random
+from itertools import count, pairwise
 from typing import Any
 
 import torch
@@ -15,100 +15,161 @@ from benchmarks.programs.common import Step, training
 models: Any = transformers
 
 
-def adapters(shapes: random.Random) -> Step:
-    """Trains low-rank adapters on a frozen Llama, accumulating two batches of varying length."""
-    config = models.LlamaConfig(
-        hidden_size=1024, intermediate_size=2816, num_hidden_layers=8, num_attention_heads=16
+def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, stride, 1), nn.GroupNorm(8, outputs), nn.ReLU()
     )
-    model = models.LlamaForCausalLM(config).bfloat16().requires_grad_(False)
-    added = nn.ModuleList()
-    for layer in model.model.layers:
-        for linear in (layer.self_attn.q_proj, layer.self_attn.v_proj):
-            added.append(nn.Sequential(nn.Linear(1024, 16), nn.Linear(16, 1024)))
-            linear.register_forward_hook(lambda _, x, y, adapter=added[-1]: y + adapter(x[0]))
+
+
+def detection(shapes: random.Random) -> Step:
+    """Trains a feature pyramid and a box head, on images of any size and any number of regions."""
+    widths = (64, 128, 256, 512, 1024)
+    stem = _convolution(3, 64, 2)
+    stages = nn.ModuleList(_convolution(a, b, 2) + _convolution(b, b) for a, b in pairwise(widths))
+    sides = nn.ModuleList(nn.Conv2d(width, 256, 1) for width in widths[1:])
+    head = nn.Sequential(nn.Linear(256 * 49, 1024), nn.ReLU(), nn.Linear(1024, 400))
 
     def loss() -> Any:
-        tokens = torch.randint(32000, (4, shapes.randint(128, 1024)))
-        return model(tokens, labels=tokens, use_cache=False).loss
+        x = stem(torch.randn(4, 3, *(32 * shapes.randint(15, 32) for _ in range(2))))
+        levels = [side(x := stage(x)) for stage, side in zip(stages, sides, strict=True)]
+        total, merged = 0, levels[-1]
+        for level in reversed(levels[:-1]):
+            merged = level + functional.interpolate(merged, scale_factor=2)
+            places = torch.rand(4, shapes.randint(16, 256), 49, 2)
+            regions = functional.grid_sample(merged, places, align_corners=False)
+            total += head(regions.transpose(1, 2).flatten(2)).square().mean()
+        return total
 
-    return training(added.parameters(), loss, batches=2)
+    return training(nn.ModuleList([stem, stages, sides, head]).parameters(), loss)
 
 
-def segmentation(shapes: random.Random) -> Step:
-    """Serves a SegFormer, on batches and images of any size."""
-    model = models.SegformerForSemanticSegmentation(models.SegformerConfig(num_labels=40)).eval()
+def video(shapes: random.Random) -> Step:
+    """Trains a network of 3D convolutions, on clips of varying length."""
+    model = nn.Sequential()
+    for a, b in pairwise((3, 64, 128, 256, 512)):
+        layers = nn.Conv3d(a, b, 3, padding=1), nn.BatchNorm3d(b), nn.ReLU()
+        model.extend(nn.Sequential(*layers, nn.MaxPool3d((1, 2, 2))))
 
-    @torch.no_grad()
+    def loss() -> Any:
+        return model(torch.randn(4, 3, shapes.randint(8, 32), 112, 112)).mean()
+
+    return training(model.parameters(), loss)
+
+
+def reinforcement(shapes: random.Random) -> Step:
+    """Gathers a rollout of varying length frame by frame, and then learns from it in batches."""
+    policy = nn.Sequential(
+        *(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU(), nn.Flatten()),
+        *(nn.Linear(64 * 81, 512), nn.ReLU(), nn.Linear(512, 18)),
+    )
+    batches: list[torch.Tensor] = []
+    learn = training(policy.parameters(), lambda: policy(batches.pop()).log_softmax(-1).mean())
+
     def step() -> None:
-        size = [32 * shapes.randint(12, 32) for _ in range(2)]
-        logits = model(torch.randn(shapes.randint(2, 12), 3, *size)).logits
-        functional.interpolate(logits, size, mode="bilinear").argmax(1)
+        rollout = []
+        with torch.no_grad():
+            for _ in range(shapes.randint(16, 48)):
+                frames = torch.randn(128, 4, 84, 84)
+                rollout.append((frames, policy(frames).argmax(-1)))
+        seen = torch.cat([frames for frames, _ in rollout])
+        for chosen in torch.randperm(len(seen)).chunk(4):
+            batches.append(seen[chosen])
+            learn()
 
     return step
 
 
-def speech(shapes: random.Random) -> Step:
-    """Transcribes with a Whisper: one large encoder pass, and then small steps with a cache."""
-    model = models.WhisperModel(models.WhisperConfig()).eval()
+def image_generation(shapes: random.Random) -> Step:
+    """Denoises a latent with a transformer, and decodes it to an image of varying size."""
+    layer = nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True, norm_first=True)
+    denoiser = nn.TransformerEncoder(layer, 8, enable_nested_tensor=False).eval()
+    decoder = nn.Sequential()
+    for a, b in pairwise((1024, 512, 256, 128, 64)):
+        decoder.extend(nn.Sequential(nn.Upsample(scale_factor=2), _convolution(a, b)))
 
     @torch.no_grad()
     def step() -> None:
-        batch, cache = shapes.randint(8, 32), None
-        heard = model.encoder(torch.randn(batch, 80, 3000)).last_hidden_state
-        for _ in range(shapes.randint(4, 16)):
-            tokens = torch.randint(50000, (batch, 1))
-            output = model.decoder(tokens, encoder_hidden_states=heard, past_key_values=cache)
-            cache = output.past_key_values
+        height, width = (8 * shapes.randint(4, 8) for _ in range(2))
+        latent = torch.randn(1, height * width, 1024)
+        for _ in range(4):
+            plain, guided = denoiser(torch.cat([latent, latent])).chunk(2)
+            latent = latent - 0.1 * (plain + 7.5 * (guided - plain))
+        decoder(latent.mT.unflatten(2, (height, width))).clamp(0, 1)
 
     return step
 
 
-def adversarial(shapes: random.Random) -> Step:
-    """Trains a GAN: two networks by turns, with a gradient penalty in every fourth step."""
-    maker, judge = nn.Sequential(), nn.Sequential()
-    for wide, narrow in itertools.pairwise((512, 256, 128, 64, 3)):
-        maker.extend(nn.Sequential(nn.ConvTranspose2d(wide, narrow, 4, 2, 1), nn.LeakyReLU()))
-        judge.insert(0, nn.Sequential(nn.Conv2d(narrow, wide, 4, 2, 1), nn.LeakyReLU()))
-    steps = itertools.count()
+def radiance(shapes: random.Random) -> Step:
+    """Fits a radiance field to fewer and fewer samples, and renders a view every tenth step."""
+    field = nn.Sequential(nn.Linear(60, 256))
+    for outputs in (256,) * 6 + (4,):
+        field.extend(nn.Sequential(nn.ReLU(), nn.Linear(256, outputs)))
+    steps = count(1)
+    samples = 160
 
-    def fake() -> Any:
-        return maker(torch.randn(256, 512, 8, 8))
+    def render(rays: int) -> Any:
+        angles = (torch.rand(rays, samples, 3, 1) * 2 ** torch.arange(10)).flatten(2)
+        density, colour = field(torch.cat([angles.sin(), angles.cos()], 2)).split([1, 3], 2)
+        return ((-density.relu().cumsum(1)).exp() * colour.sigmoid()).sum(1)
 
-    def judging() -> Any:
-        real = torch.randn(256, 3, 128, 128, requires_grad=True)
-        score = judge(real).mean()
-        loss = judge(fake().detach()).mean() - score
-        if next(steps) % 4:
-            return loss
-        return loss + torch.autograd.grad(score, real, create_graph=True)[0].square().sum()
-
-    turns = [
-        training(judge.parameters(), judging),
-        training(maker.parameters(), lambda: -judge(fake()).mean()),
-    ]
-    return lambda: [turn() for turn in turns]
-
-
-def recommender(shapes: random.Random) -> Step:
-    """Trains large embedding tables on bags of varying size, and evaluates every fifth step."""
-    tables = nn.ModuleList(nn.EmbeddingBag(5000 << index, 64) for index in range(9))
-    top = nn.Sequential(nn.Linear(81 + 576, 1024), nn.ReLU(), nn.Linear(1024, 1))
-    steps = itertools.count(1)
-
-    def predict(batch: int) -> Any:
-        bags = [table(torch.randint(5000, (batch, shapes.randint(1, 40)))) for table in tables]
-        x = torch.stack(bags, 1)
-        return top(torch.cat([(x @ x.mT).flatten(1), x.flatten(1)], 1))
-
-    train = training([*tables.parameters(), *top.parameters()], lambda: predict(32768).std())
+    train = training(field.parameters(), lambda: render(4096).square().mean())
 
     def step() -> None:
+        nonlocal samples
         train()
-        if next(steps) % 5 == 0:
+        samples -= shapes.randint(0, 4)
+        if next(steps) % 10 == 0:
             with torch.no_grad():
-                predict(131072)
+                torch.cat([render(8192) for _ in range(8)])
 
     return step
 
 
-PROGRAMS = (adapters, segmentation, speech, adversarial, recommender)
+def retrieval(shapes: random.Random) -> Step:
+    """Embeds passages with BERT, appends them to an index, and searches all of that."""
+    model = models.BertModel(models.BertConfig(num_hidden_layers=6)).eval()
+    index = torch.randn(100_000, 768)
+
+    @torch.no_grad()
+    def step() -> None:
+        nonlocal index
+        found = [
+            model(torch.randint(30000, (256, shapes.randint(32, 256)))).pooler_output
+            for _ in range(4)
+        ]
+        index = torch.cat([index, *map(functional.normalize, found)])
+        (torch.randn(shapes.randint(64, 1024), 768) @ index.T).topk(10)
+
+    return step
+
+
+def contrastive(shapes: random.Random) -> Step:
+    """Trains CLIP's two towers together, on images of one size and captions of varying length."""
+    model = models.CLIPModel(models.CLIPConfig()).train()
+
+    def loss() -> Any:
+        captions = torch.randint(49000, (128, shapes.randint(12, 77)))
+        return model(captions, torch.randn(128, 3, 224, 224), return_loss=True).loss
+
+    return training(model.parameters(), loss)
+
+
+def distillation(shapes: random.Random) -> Step:
+    """Trains a small GPT-2 on a larger one's predictions, so two sets of logits are live."""
+    teacher = models.GPT2LMHeadModel(models.GPT2Config(use_cache=False)).eval()
+    student = models.GPT2LMHeadModel(models.GPT2Config(n_layer=4, use_cache=False)).train()
+
+    def loss() -> Any:
+        tokens = torch.randint(50000, (8, shapes.randint(64, 512)))
+        with torch.no_grad():
+            target = (teacher(tokens).logits / 2).softmax(-1)
+        guess = (student(tokens).logits / 2).log_softmax(-1)
+        return functional.kl_div(guess, target, reduction="batchmean")
+
+    return training(student.parameters(), loss)
+
+
+PROGRAMS = (
+    *(detection, video, reinforcement, image_generation),
+    *(radiance, retrieval, contrastive, distillation),
+)

@@ -54,7 +54,7 @@ typedef struct mh_device {
 
 enum { MH_POLICY_ADAPTIVE = 0, MH_POLICY_MPS = 1 };
 
-/* As hard_limit: no cap, not even the mps policy's high watermark. */
+/* As hard_limit: no cap, not even Metal's own or the mps policy's high watermark. */
 #define MH_UNLIMITED UINT64_MAX
 
 typedef struct mh_settings {
@@ -64,11 +64,13 @@ typedef struct mh_settings {
   int32_t poison;             /* Nonzero: fill new and freed blocks with 0xFF, a NaN. */
   int32_t idle_milliseconds;  /* Idle time before the cache goes back. Default 3000; -1: never. */
   uint64_t memory_limit;      /* Bounds held - spilled. Default: what the device can hold. */
-  uint64_t hard_limit;        /* Bounds held, paging or not. */
+  uint64_t hard_limit;        /* Bounds held, paging or not. See mh_stats.cap. */
   uint64_t low_watermark;     /* Past this many held bytes, the cache is purged before growing. */
   uint64_t spill_limit;       /* Bounds spilled. */
   uint64_t max_buffer_length; /* Lowers the device's own maximum. */
   const char* spill_dir;      /* The host's paging folder. Copied. Default: the user's cache. */
+  /* For the mps policy: torch's mps_large_alloc_threshold_mb, in bytes. */
+  uint64_t large_alloc_threshold;
 } mh_settings;
 
 /* NULL for `device` is the host, and for `settings` the defaults. */
@@ -91,7 +93,8 @@ enum {
   MH_SETTING_SPILL_LIMIT = 1 << 7,
   MH_SETTING_MAX_BUFFER_LENGTH = 1 << 8,
   MH_SETTING_SPILL_DIR = 1 << 9,
-  MH_SETTING_ALL = (1 << 10) - 1
+  MH_SETTING_LARGE_ALLOC_THRESHOLD = 1 << 10,
+  MH_SETTING_ALL = (1 << 11) - 1
 };
 
 /* The same for just the `fields` named, in one step, so that no other thread's change is lost. */
@@ -169,23 +172,37 @@ typedef int32_t (*mh_flush_callback)(void* context);
 /* Replaces the device's own way to wait. NULL restores it. */
 mh_status mh_set_flush_callback(mh_allocator* allocator, mh_flush_callback callback, void* context);
 
-/* For a wait callback: it waited, and now nothing is queued or open. That makes the wait a flush.
- */
+/* For a wait callback: it waited for the last committed batch. That makes the wait a flush. */
 enum { MH_WAIT_DRAINED = 3 };
 
-/* Waits until the oldest committed batch of work (a command buffer) has finished. If at most one
- * is queued, it commits the open one first, to keep the GPU fed. It runs as the flush callback
- * does, and returns an MH_FLUSH_ value or MH_WAIT_DRAINED. */
-typedef int32_t (*mh_wait_callback)(void* context);
+/* Waits until the oldest committed batch of work (a command buffer) has finished, and commits
+ * nothing. If there is none, or it is the last and may_drain is 0, it returns MH_FLUSH_UNSAFE at
+ * once. It runs as the flush callback does, and returns an MH_FLUSH_ value or MH_WAIT_DRAINED. */
+typedef int32_t (*mh_wait_callback)(void* context, int32_t may_drain);
 
 /* On Metal, opts in to waiting below the limit: a request that would take held past the peak waits
  * for memory in flight instead. So does any request while much is in flight, which keeps room for
  * those that get MH_FLUSH_UNSAFE and must grow. NULL opts out. */
 mh_status mh_set_wait_callback(mh_allocator* allocator, mh_wait_callback callback, void* context);
 
-/* Sets *wanted if the open batch should be committed now, and takes it that the caller does so.
- * Work that is not committed never finishes, and its memory stays in flight. */
+enum {
+  MH_COMMIT_NOT_YET = 0,
+  MH_COMMIT_ONCE = 1, /* After the next operation. */
+  MH_COMMIT_EACH = 2  /* After every operation, until the answer changes. */
+};
+
+/* Call it after each request. It says when to commit the open batch, and takes it that the caller
+ * does so. Work that is not committed never finishes, and its memory stays in flight. */
 mh_status mh_take_commit_request(mh_allocator* allocator, int32_t* wanted);
+
+/* Nonzero if the block is live, or work that was queued when it was freed has yet to finish. It
+ * runs on any thread, under the allocator's lock, so it must neither wait nor call the allocator.
+ */
+typedef int32_t (*mh_use_callback)(void* context, const void* address);
+
+/* On Metal, keeps freed blocks in flight for kernels that hold a bare address, which the device
+ * cannot see. NULL removes it. */
+mh_status mh_set_use_callback(mh_allocator* allocator, mh_use_callback callback, void* context);
 
 /* Nonzero refuses. It runs on the requesting thread with no lock held. */
 typedef int32_t (*mh_paging_callback)(void* context, size_t size);
@@ -225,6 +242,9 @@ typedef struct mh_stats {
   uint64_t awaited, awaited_blocks; /* What is in flight because of mh_record_stream. */
   uint64_t page_size; /* Heaps of pages are aligned to it, and take memory in such units. */
   uint64_t lifetime_peak_live, lifetime_peak_held, lifetime_peak_spilled; /* Never reset. */
+  /* The bound on held, or MH_UNLIMITED. On Metal the process's other Metal memory counts too, and
+   * the default is 1.7 times device_size, or device_size plus spill_limit if that is more. */
+  uint64_t cap;
 } mh_stats;
 
 /* Also asks the device which work has finished and how much it can hold. */
@@ -406,8 +426,13 @@ mh_status mh_virtual_submit(mh_allocator* allocator, void* address, mh_stream st
 /* Finishes the oldest operations, until at most `remaining` are queued. */
 mh_status mh_virtual_finish(mh_allocator* allocator, size_t remaining);
 
+/* Does what torch's adapter does after a request and its kernel: fences the open command buffer,
+ * and commits it if the allocator asks. Only a fence shows that work has finished. */
+mh_status mh_virtual_end_request(mh_allocator* allocator);
+
 /* From now on work finishes in whole command buffers of this many `operations`, so that
- * mh_virtual_finish may leave more queued, and the allocator waits for them instead of growing. */
+ * mh_virtual_finish may leave more queued, and the allocator waits for them instead of growing.
+ * At most 32 are queued: one more finishes the oldest. */
 mh_status mh_virtual_use_command_buffers(mh_allocator* allocator, size_t operations);
 
 #ifdef __cplusplus

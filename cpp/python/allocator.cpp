@@ -53,6 +53,7 @@ void configure(NativeAllocator& self, const py::kwargs& changes) {
   take("low_watermark", MH_SETTING_LOW_WATERMARK, settings.low_watermark);
   take("spill_limit", MH_SETTING_SPILL_LIMIT, settings.spill_limit);
   take("max_buffer_length", MH_SETTING_MAX_BUFFER_LENGTH, settings.max_buffer_length);
+  take("large_alloc_threshold", MH_SETTING_LARGE_ALLOC_THRESHOLD, settings.large_alloc_threshold);
   if (!changes.empty()) throw py::type_error("unknown settings: " + std::string(py::str(changes)));
   if (policy != "mps" && policy != "adaptive") throw py::value_error("unknown policy " + policy);
   settings.policy = policy == "mps" ? MH_POLICY_MPS : MH_POLICY_ADAPTIVE;

@@ -38,10 +38,7 @@ std::string name_of(int64_t id) {
 class Replayer {
  public:
   Replayer(std::shared_ptr<NativeAllocator> allocator, size_t lag, bool checks, bool is_metal)
-      : allocator_(std::move(allocator)),
-        lag_(lag),
-        checks_(checks),
-        addresses_are_objects_(is_metal) {
+      : allocator_(std::move(allocator)), lag_(lag), checks_(checks), is_metal_(is_metal) {
     if (is_metal)
       check(mh_virtual_use_command_buffers(allocator_->get(), kOperationsPerCommandBuffer));
   }
@@ -130,6 +127,7 @@ class Replayer {
     check_moves();
     live_.emplace(event.id, block);
     ++requests_;
+    if (is_metal_) check(mh_virtual_end_request(allocator_->get()));
     if (checks_ && block.address) claim_addresses(block);
   }
 
@@ -158,7 +156,7 @@ class Replayer {
   // Where those are objects, the device checks where each is placed, and mh_validate reports it.
   void claim_addresses(const Block& block) {
     const auto start = reinterpret_cast<uintptr_t>(block.address);
-    const uintptr_t end = start + (addresses_are_objects_ ? 1 : block.size);
+    const uintptr_t end = start + (is_metal_ ? 1 : block.size);
     const auto after = ends_.lower_bound(end);
     if (after != ends_.begin() && std::prev(after)->second > start) {
       fail_at(line_, "the allocator placed this block over a live one");
@@ -169,7 +167,7 @@ class Replayer {
   std::shared_ptr<NativeAllocator> allocator_;
   size_t lag_;
   bool checks_;
-  bool addresses_are_objects_;
+  bool is_metal_;
   LiveBlocks live_;
   bool wants_foresight_ = false;
   std::optional<ReplayPager> pager_;

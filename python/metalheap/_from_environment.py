@@ -55,7 +55,7 @@ def _warn_once(text: str) -> None:
     """Once for this process and all its workers."""
     if _HAS_WARNED not in os.environ:
         os.environ[_HAS_WARNED] = "1"
-        warnings.warn(text, RuntimeWarning, stacklevel=1)
+        warnings.warn_explicit(text, RuntimeWarning, "metalheap", 0)
 
 
 def _when_torch_starts(device: str, action: Callable[[], None]) -> None:

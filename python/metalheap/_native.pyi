@@ -30,6 +30,7 @@ class NativeAllocator:
         spill_limit: int = ...,
         max_buffer_length: int = ...,
         spill_dir: str = ...,
+        large_alloc_threshold: int = ...,
     ) -> None:
         """Change the given fields of mh_settings. 0 or "" is a field's default."""
     def set_flush_callback(self, callback: Callable[[], None] | None) -> None: ...

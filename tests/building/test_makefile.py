@@ -46,9 +46,9 @@ def python(fake):
     ("minors", "arguments", "chosen"),
     [
         ({"python3": 9, "python3.12": 12}, [], "python3.12"),
-        ({"python3": 10, "python3.12": 12}, [], "python3"),
+        ({"python3": 11, "python3.12": 12}, [], "python3"),
         ({"python3": 12, "mine": 11}, ["PYTHON=mine"], "mine"),
-        ({"python3": 9}, [], None),
+        ({"python3": 10}, [], None),
         ({"python3": 12, "mine": 9}, ["PYTHON=mine"], None),
     ],
 )
@@ -60,7 +60,7 @@ def test_apples_python_is_passed_over(make, python, minors, arguments, chosen):
         assert (result.returncode, result.stdout.splitlines()[0]) == (0, f"venv by {chosen}")
     else:
         assert (result.returncode, result.stdout) == (2, "")
-        assert "needs Python 3.10 or later" in result.stderr
+        assert "needs Python 3.11 or later" in result.stderr
 
 
 def test_warnings_are_errors_only_on_request(make, python):

@@ -4,8 +4,8 @@ import re
 import subprocess
 
 import pytest
-import torch
 
+from metalheap._torch import default_device
 from support import ROOT, build_c_program, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,7 +19,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize(("device", "language", "code"), EXAMPLES)
 def test_example_runs(device, language, code, tmp_path, monkeypatch):
-    if device and not getattr(torch, device).is_available():
+    if device and default_device() != device:
         pytest.skip(f"torch has no {device} device here")
     monkeypatch.chdir(tmp_path)
     if language == "python":

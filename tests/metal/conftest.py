@@ -1,5 +1,4 @@
 import gc
-import importlib
 import os
 import platform
 import sys
@@ -8,6 +7,7 @@ import pytest
 
 import metalheap
 from metalheap._install import allocator_for
+from metalheap._torch.mps import why_unavailable
 
 NEED_METAL = ["test_device.py", "test_paging.py"]
 NEED_MPS = ["test_mps.py"]
@@ -34,8 +34,8 @@ if sys.platform != "linux":
 
 @pytest.fixture
 def mps():
-    if not importlib.import_module("torch").backends.mps.is_available():
-        pytest.skip("torch has no MPS device")
+    if cause := why_unavailable():
+        pytest.skip(cause)
 
 
 @pytest.fixture

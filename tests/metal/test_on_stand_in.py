@@ -53,11 +53,11 @@ def test_the_contract_suite_passes(metal, gpu):
 def test_the_device_the_adapter_and_paging_pass(mps):
     files = ["test_device.py", "test_paging.py", "test_mps.py", "imitated"]
     paths = [f"tests/metal/{file}" for file in files]
-    run_pytest(*paths, "-m", "", f"--ignore={WAITING}", env={**mps, **SMALL_MAC}, at_least=82)
+    run_pytest(*paths, "-m", "", f"--ignore={WAITING}", env={**mps, **SMALL_MAC}, at_least=85)
 
 
 def test_waiting_passes_far_below_the_limit(mps):
-    run_pytest(WAITING, env=mps, at_least=15)
+    run_pytest(WAITING, env=mps, at_least=18)
 
 
 def test_the_doctor_skips_torch_where_it_lacks_the_device(metal):

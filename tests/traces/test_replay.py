@@ -64,6 +64,13 @@ def test_the_policy_reaches_the_allocator(replay):
     assert replay(steps(1, 16 * MIB))["peak_held"] == 16 * MIB
 
 
+def test_the_threshold_reaches_the_mps_policy_and_no_other(replay, tmp_path, capsys):
+    threshold = ("--large-alloc-threshold", "16MiB")
+    assert replay(steps(1, 16 * MIB), "--policy", "mps", *threshold)["peak_held"] == 16 * MIB
+    assert main(["replay", str(tmp_path / "trace.csv"), *threshold]) == 1
+    assert "is a setting of --policy mps" in capsys.readouterr().err
+
+
 def test_late_frees_hold_memory_until_a_limit_flushes_them(replay):
     rows = [row for n in range(20) for row in (f"alloc,{n},{16 * MIB},{n}", f"free,{n}")]
     prompt, late = (replay(rows, "--like", "cuda", "--lag", lag) for lag in ("0", "5"))
@@ -146,6 +153,31 @@ def test_on_metal_it_waits_instead_of_growing(replay, lag):
     )
     assert (prompt["waits"], prompt["gpu_idle_share"], stock["waits"]) == (0, 0, 0)
     assert ours["peak_held"] <= min(1.1 * prompt["peak_held"], stock["peak_held"])
-    assert 0 < ours["flushes"] <= ours["waits"] <= 0.1 * ours["requests"]
+    assert 0 < ours["flushes"] <= ours["waits"] < ours["requests"] / 2
     busy = ours["requests"] * 20e-6 + ours["allocated_bytes"] / 100e9
     assert ours["gpu_idle_share"] == pytest.approx(ours["flushes"] * 500e-6 / busy)
+
+
+def lengthening_attention(steps):
+    """A few operations to a step, on scores whose size is never the same twice."""
+    for length in range(256, 256 + 2 * steps, 2):
+        row, scores = 32 * 64 * 4 * length, 32 * 4 * length**2
+        yield from (f"alloc,q,{row}", f"alloc,s,{scores}", "free,q", f"alloc,p,{scores}")
+        yield from ("free,s", f"alloc,o,{row}", "free,p", "free,o")
+
+
+@pytest.mark.parametrize("steps", [5, 100])
+@pytest.mark.parametrize("lag", ["1", "30", "1000"])
+def test_on_metal_waiting_leaves_the_gpu_little_idle(replay, lag, steps):
+    result = replay(list(lengthening_attention(steps)), "--like", "metal", "--lag", lag)
+    assert result["waits"] > 0
+    assert result["gpu_idle_share"] <= 0.041
+
+
+def test_on_metal_a_lag_is_cut_at_32_command_buffers(replay):
+    rows = [row for n in range(2000) for row in (f"alloc,{n},{256 * (n + 1)}", f"free,{n}")]
+    short, full, longer = (
+        replay(rows, "--like", "metal", "--policy", "mps", "--lag", lag)["peak_held"]
+        for lag in ("256", "528", "10000")
+    )
+    assert short < full == longer

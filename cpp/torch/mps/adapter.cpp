@@ -28,7 +28,11 @@ METALHEAP_EXPORT const char* metalheap_mps_attach(mh_allocator* heap,
   return failure.c_str();
 }
 
-METALHEAP_EXPORT bool metalheap_mps_has_fences() noexcept { return state->queue.has_fences(); }
+METALHEAP_EXPORT bool metalheap_mps_commits_early() noexcept {
+  return state->can_bring_commits_forward();
+}
 
-// For `metalheap doctor`: the next synchronize should raise as if a command buffer had failed.
-METALHEAP_EXPORT void metalheap_mps_rehearse_failure() noexcept { state->queue.rehearse_failure(); }
+// For `metalheap doctor`.
+METALHEAP_EXPORT void metalheap_mps_rehearse_failure() noexcept {
+  metalheap::mps::fields::rehearse_failure(state->queue.streams.current());
+}

@@ -17,7 +17,7 @@ class Allocator final : public IMPSAllocator {
     if (!state->is_active()) return stock().allocate(size);
     void* buffer = state->allocate(size);
     c10::DataPtr data(buffer, buffer, &release, c10::Device(c10::DeviceType::MPS, 0));
-    if (buffer) state->pacer.after_request();
+    if (buffer) state->pacer.after_request(buffer);
     return data;
   }
 
@@ -85,7 +85,9 @@ class Allocator final : public IMPSAllocator {
 
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
     if (!state->find(data.get())) return stock().recordStream(data, stream);
-    check(mh_record_stream(state->heap, data.get(), state->queue.streams.find(stream)));
+    MPSStream* user = state->queue.streams.find(stream);
+    check(mh_record_stream(state->heap, data.get(), id_of(user)));
+    state->pacer.record(data.get(), user);
   }
 
   // Marks buffers that the CPU will touch. To the heap, the CPU is then one more stream.
@@ -138,7 +140,7 @@ class Allocator final : public IMPSAllocator {
 
   size_t getHighWatermarkLimit() const override {
     if (!state->is_active()) return stock().getHighWatermarkLimit();
-    return or_unlimited(state->settings().hard_limit);
+    return state->stats(mh_peek_stats).cap;
   }
 
   size_t getLowWatermarkLimit() const override {
@@ -150,9 +152,7 @@ class Allocator final : public IMPSAllocator {
   // buffers in flight come back sooner. The cache can be reused or purged, so it is headroom.
   ssize_t getLowWatermarkValue() const override {
     if (!state->is_active()) return stock().getLowWatermarkValue();
-    const bool may_commit = state->commits_early();
-    if (state->pacer.after_graph(may_commit)) return 0;
-    if (!may_commit) return std::numeric_limits<ssize_t>::max();
+    if (!state->commits_after_graphs()) return std::numeric_limits<ssize_t>::max();
     const mh_stats stats = state->stats(mh_peek_stats);
     const uint64_t limit = pressure_point(stats), used = stats.live + stats.in_flight;
     return limit > used ? static_cast<ssize_t>((limit - used) >> 20) : 0;
@@ -203,12 +203,9 @@ class Allocator final : public IMPSAllocator {
     if (buffer && !state->free(buffer)) stock().raw_deleter()(buffer);
   }
 
-  static uint64_t or_unlimited(uint64_t setting) { return setting ? setting : MH_UNLIMITED; }
-
   static uint64_t pressure_point(const mh_stats& stats) {
-    const mh_settings settings = state->settings();
-    return std::min(
-        {stats.limit, or_unlimited(settings.low_watermark), or_unlimited(settings.hard_limit)});
+    const uint64_t low = state->settings().low_watermark;
+    return std::min({stats.limit, stats.cap, low ? low : MH_UNLIMITED});
   }
 };
 

@@ -1,7 +1,9 @@
-// The unfinished command buffers that carry our completion handler, oldest first.
+// How far each stream has got, from the command buffers that carry our completion handler.
+// Any thread may ask and wait, since nothing here touches a stream.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -9,65 +11,91 @@
 #include <mutex>
 #include <optional>
 
+#include "../patches/mps_stream_fields.h"
 #include "interrupt.h"
+#include "streams.h"
 
 namespace metalheap::mps {
 
 class Fences {
  public:
+  // They rise, over all streams together.
   using Id = uint64_t;
   using Clock = std::chrono::steady_clock;
 
+  enum class Wait {
+    kNone,     // There was no fence that it could wait for.
+    kDone,     // One has passed, and its stream has another committed.
+    kDrained,  // It was that stream's last.
+    kGivenUp,  // On Ctrl-C, or since the GPU has finished nothing for too long.
+  };
+
   explicit Fences(Interrupt interrupt) : interrupt_(interrupt) {}
 
-  // Notes that `commands` is the stream's open command buffer, and so that its earlier ones have
-  // been committed. Returns a new fence, unless it has one already.
-  std::optional<Id> open(const void* stream, const void* commands) {
+  // ---- Making and passing ----
+
+  // Whether the stream's open command buffer needs no new fence: it has one, or there is none.
+  bool covers(MPSStream* stream) {
     const std::lock_guard lock(mutex_);
-    const auto latest = std::find_if(pending_.rbegin(), pending_.rend(),
-                                     [=](const Fence& fence) { return fence.stream == stream; });
-    if (latest != pending_.rend()) {
-      if (latest->commands == commands) return std::nullopt;
-      if (count_queued() == 0) last_progress_ = Clock::now();
-      latest->is_committed = true;
-    }
-    pending_.push_back({++last_id_, stream, commands, false});
+    return catch_up_if_idle(stream) || has_open_fence(lane(stream));
+  }
+
+  // Returns a new fence for the stream's open command buffer, unless it has one.
+  std::optional<Id> add(MPSStream* stream, void* commands) {
+    const std::lock_guard lock(mutex_);
+    auto& pending = lane(stream).pending;
+    if (!pending.empty() && pending.back().commands == commands) return std::nullopt;
+    pending.push_back({++last_id_, commands});
     return last_id_;
   }
 
-  void pass(Id id) {
+  void pass(MPSStream* stream, Id id) {
     const std::lock_guard lock(mutex_);
-    std::erase_if(pending_, [=](const Fence& fence) { return fence.id == id; });
-    last_progress_ = Clock::now();
-    passed_.notify_all();
+    std::erase_if(lane(stream).pending, [=](const Fence& fence) { return fence.id == id; });
+    lane(stream).passed = std::max(lane(stream).passed, id);
+    ++passes_;
+    stuck_for_ = {};
+    has_passed_.notify_all();
   }
 
-  // How many are known to be committed. Only those are ever waited for.
-  size_t queued() {
+  // ---- Asking ----
+
+  // What passes once all the work encoded so far has ended. It may be a fence not yet made.
+  Id now(MPSStream* stream) {
     const std::lock_guard lock(mutex_);
-    return count_queued();
+    if (fields::is_idle(stream)) return 0;
+    return has_open_fence(lane(stream)) ? lane(stream).pending.back().id : last_id_ + 1;
   }
 
-  // Waits for the oldest `count` of them. Returns false on Ctrl-C, or once the GPU has finished
-  // nothing for as long as `patience`, which then holds for later calls too.
-  bool wait(size_t count, Clock::duration patience) {
+  bool has_passed(MPSStream* stream, Id id) {
+    const std::lock_guard lock(mutex_);
+    const Lane& own = lane(stream);
+    return (own.passed >= id && !awaits(own, id)) || catch_up_if_idle(stream);
+  }
+
+  // ---- Waiting, only ever for what is committed ----
+
+  // On any stream, unless `only` names one.
+  Wait wait_for_oldest(bool may_drain, Clock::duration patience, MPSStream* only = nullptr) {
     std::unique_lock lock(mutex_);
-    Id newest = 0;
-    for (const Fence& fence : pending_) {
-      if (fence.is_committed && count > 0) newest = fence.id, --count;
+    const Lane* oldest = nullptr;
+    for (const Lane& each : lanes_) {
+      if ((only && &each != &lane(only)) || committed(each) <= (may_drain ? 0 : 1)) continue;
+      if (!oldest || each.pending.front().id < oldest->pending.front().id) oldest = &each;
     }
-    const auto is_awaited = [=](const Fence& fence) {
-      return fence.is_committed && fence.id <= newest;
-    };
-    const auto is_over = [&] { return std::none_of(pending_.begin(), pending_.end(), is_awaited); };
-    while (!is_over()) {
-      if (Clock::now() - last_progress_ > patience) return false;
-      if (passed_.wait_for(lock, kSignalPeriod, is_over)) break;
-      lock.unlock();
-      if (interrupt_.is_pending()) return false;
-      lock.lock();
-    }
-    return true;
+    if (!oldest) return Wait::kNone;
+    const bool is_last = committed(*oldest) == 1;
+    if (!wait(lock, *oldest, oldest->pending.front().id, patience)) return Wait::kGivenUp;
+    return is_last ? Wait::kDrained : Wait::kDone;
+  }
+
+  // Returns false if it gave up.
+  bool wait_for_all(Clock::duration patience) {
+    std::unique_lock lock(mutex_);
+    return std::ranges::all_of(lanes_, [&](const Lane& each) {
+      const size_t count = committed(each);
+      return count == 0 || wait(lock, each, each.pending[count - 1].id, patience);
+    });
   }
 
  private:
@@ -75,22 +103,58 @@ class Fences {
 
   struct Fence {
     Id id;
-    const void* stream;
-    const void* commands;
-    bool is_committed;
+    // Metal keeps it alive until its handlers have run, and ours removes the fence.
+    void* commands;
   };
 
-  size_t count_queued() const {
-    return std::count_if(pending_.begin(), pending_.end(),
-                         [](const Fence& fence) { return fence.is_committed; });
+  struct Lane {
+    std::deque<Fence> pending;
+    Id passed = 0;
+  };
+
+  Lane& lane(MPSStream* stream) { return lanes_.at(id_of(stream)); }
+
+  static bool has_open_fence(const Lane& lane) {
+    return !lane.pending.empty() && !metal::is_committed(lane.pending.back().commands);
+  }
+
+  static size_t committed(const Lane& lane) { return lane.pending.size() - has_open_fence(lane); }
+
+  static bool awaits(const Lane& lane, Id id) {
+    return !lane.pending.empty() && lane.pending.front().id <= id;
+  }
+
+  // A synchronize may have finished command buffers that had no fence.
+  bool catch_up_if_idle(MPSStream* stream) {
+    if (!fields::is_idle(stream)) return false;
+    lane(stream).passed = ++last_id_;
+    return true;
+  }
+
+  // The time for which the GPU has finished nothing counts against later waits too.
+  bool wait(std::unique_lock<std::mutex>& lock, const Lane& lane, Id id, Clock::duration patience) {
+    const auto start = Clock::now();
+    auto [since, passes] = std::pair(start - stuck_for_, passes_);
+    while (awaits(lane, id)) {
+      if (stuck_for_ > patience) return false;
+      if (has_passed_.wait_for(lock, kSignalPeriod, [&] { return !awaits(lane, id); })) break;
+      if (std::exchange(passes, passes_) != passes_) since = Clock::now();
+      stuck_for_ = Clock::now() - since;
+      lock.unlock();
+      const bool is_interrupted = interrupt_.is_pending();
+      lock.lock();
+      if (is_interrupted) return false;
+    }
+    return true;
   }
 
   const Interrupt interrupt_;
   std::mutex mutex_;
-  std::condition_variable passed_;
-  std::deque<Fence> pending_;
+  std::condition_variable has_passed_;
+  std::array<Lane, kStreamCount> lanes_;
   Id last_id_ = 0;
-  Clock::time_point last_progress_;
+  uint64_t passes_ = 0;
+  Clock::duration stuck_for_{};
 };
 
 }  // namespace metalheap::mps

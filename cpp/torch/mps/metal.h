@@ -9,9 +9,6 @@
 
 namespace metalheap::mps::metal {
 
-constexpr uintptr_t kStatusCompleted = 4, kStatusError = 5;  // MTLCommandBufferStatus
-constexpr intptr_t kErrorOutOfMemory = 8;                    // MTLCommandBufferError
-
 template <class Function>
 Function* find(const char* name) {
   void* function = dlsym(RTLD_DEFAULT, name);
@@ -47,8 +44,6 @@ inline uint32_t retain_count(const void* object) {
   return static_cast<uint32_t>(count(object));
 }
 
-inline void* contents(void* buffer) { return send<void*>(buffer, "contents"); }
-
 // An MPSCommandBuffer goes on after a commit, with a new MTLCommandBuffer inside.
 inline void* root_of(void* commands) { return send<void*>(commands, "rootCommandBuffer"); }
 
@@ -56,10 +51,9 @@ inline void add_completed_handler(void* commands, void (^handler)(void* commands
   send<void>(commands, "addCompletedHandler:", handler);
 }
 
-inline uintptr_t status(void* commands) { return send<uintptr_t>(commands, "status"); }
-
-inline intptr_t error_code(void* commands) {
-  return send<intptr_t>(send<void*>(commands, "error"), "code");
+inline bool is_committed(void* commands) {
+  constexpr uintptr_t kStatusCommitted = 2;  // MTLCommandBufferStatus
+  return send<uintptr_t>(commands, "status") >= kStatusCommitted;
 }
 
 }  // namespace metalheap::mps::metal

@@ -1,5 +1,5 @@
-// Word of each operator before it runs. One that writes in place makes no request, so without this
-// a command buffer could gather any number of tensors unseen. It is on only past the working set.
+// Word of each operator that writes in place. It makes no request, so without this a command buffer
+// could gather 16 kernels' tensors unseen. It is registered only past the working set.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -17,19 +17,20 @@ namespace metalheap::mps {
 
 class Operators {
  public:
-  using Listener = std::function<void(bool writes_in_place)>;
+  using Listener = std::function<void()>;
 
-  explicit Operators(Listener listener) {
-    listener_ = new Listener(std::move(listener));
-    handle_ = at::addGlobalCallback(
-        at::RecordFunctionCallback(&start).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
-    at::disableCallback(handle_);
-  }
+  explicit Operators(Listener listener) { listener_ = new Listener(std::move(listener)); }
 
   void listen(bool is_wanted) {
     if (is_wanted == is_on_) return;
     const std::lock_guard lock(mutex_);
-    is_wanted ? at::reenableCallback(handle_) : at::disableCallback(handle_);
+    if (is_wanted == is_on_) return;
+    if (is_wanted) {
+      handle_ = at::addGlobalCallback(
+          at::RecordFunctionCallback(&start).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+    } else {
+      at::removeCallback(handle_);
+    }
     is_on_ = is_wanted;
   }
 
@@ -42,14 +43,14 @@ class Operators {
   static std::unique_ptr<at::ObserverContext> start(const at::RecordFunction& call) {
     if (std::ranges::any_of(call.inputs(), is_on_mps)) {
       const auto schema = call.operator_schema();
-      (*listener_)(schema && schema->is_mutable());
+      if (schema && schema->is_mutable()) (*listener_)();
     }
     return nullptr;
   }
 
   // torch's callback takes no context. Operators may run during exit, so it is never destroyed.
   static inline const Listener* listener_;
-  at::CallbackHandle handle_;
+  at::CallbackHandle handle_ = 0;
   ForkSafeMutex mutex_;
   std::atomic<bool> is_on_{false};
 };

@@ -8,9 +8,9 @@
 #include <optional>
 
 #include "../common/fork_safe_mutex.h"
+#include "../patches/mps_singleton.h"
 #include "notes.h"
 #include "pacer.h"
-#include "../patches/mps_singleton.h"
 #include "status.h"
 #include "watermarks.h"
 
@@ -35,13 +35,17 @@ class State {
 
   bool is_active() const { return is_active_; }
 
+  bool can_bring_commits_forward() const { return can_bring_commits_forward_; }
+
+  // Call it again after a change of settings, which the stock allocator's cap must follow.
   template <class Subclass>
   void activate() {
-    pacer.start();
+    if (!is_active_) {
+      can_bring_commits_forward_ = queue.try_stream();
+      pacer.start();
+    }
     const std::lock_guard lock(mutex_);
     if (!is_active_) watermarks_.take_from(singleton.stock());
-    // Without fences a command buffer can be neither kept small nor seen to fail.
-    if (!queue.has_fences()) watermarks_.keep_default_cap();
     is_active_ = true;
     singleton.become<Subclass>();
     apply(watermarks_);
@@ -59,7 +63,6 @@ class State {
 
   void* allocate(size_t size) {
     void* buffer = nullptr;
-    queue.raise_failure();
     check(mh_allocate(heap, size, id_of(queue.streams.current()), 0, &buffer));
     if (buffer) ++live_buffers_;
     return buffer;
@@ -68,8 +71,8 @@ class State {
   // Returns false for a buffer that is not ours.
   bool free(void* buffer) {
     notes.forget(buffer);
+    pacer.before_free(buffer);
     const mh_status status = mh_free(heap, buffer);
-    queue.note_use();
     if (status == MH_OK && --live_buffers_ == 0 && !is_active_) {
       const std::lock_guard lock(mutex_);
       restore_if_unused();
@@ -100,9 +103,9 @@ class State {
     watermarks_ = changed;
   }
 
-  bool commits_early() {
+  bool commits_after_graphs() {
     const std::lock_guard lock(mutex_);
-    return watermarks_.commits_early();
+    return watermarks_.commits_after_graphs();
   }
 
   mh_stats stats(mh_status (*read)(mh_allocator*, mh_stats*)) { return read_stats(heap, read); }
@@ -122,6 +125,7 @@ class State {
     auto changed = sized<mh_settings>();
     const uint32_t fields = watermarks.apply_to(changed);
     check(mh_change_settings(heap, &changed, fields));
+    watermarks.cap(singleton.stock(), stats(mh_peek_stats).cap);
   }
 
   void restore_if_unused() {
@@ -130,6 +134,7 @@ class State {
 
   ForkSafeMutex mutex_;
   std::atomic<bool> is_active_{false};
+  bool can_bring_commits_forward_ = false;
   std::atomic<size_t> live_buffers_{0};
   Watermarks watermarks_;
   mh_stats start_of_totals_{};

@@ -8,8 +8,6 @@
 #include <string>
 #include <utility>
 
-#include "failures.h"
-
 namespace metalheap::mps {
 
 // An exception cannot cross the C ABI, so one from a callback waits here for check().
@@ -32,7 +30,8 @@ inline void check(mh_status status) {
     std::rethrow_exception(std::exchange(callback_error, nullptr));
   }
   const std::string cause = mh_last_error();
-  TORCH_CHECK_WITH(OutOfMemoryError, status != MH_OUT_OF_MEMORY, kOutOfMemory, " (", cause, ")");
+  TORCH_CHECK_WITH(OutOfMemoryError, status != MH_OUT_OF_MEMORY, "MPS backend out of memory (",
+                   cause, ")");
   TORCH_CHECK(status != MH_BUFFER_TOO_LARGE, "Invalid buffer size: ", cause);
   TORCH_CHECK(false, "metalheap: ", cause);
 }

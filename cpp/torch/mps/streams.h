@@ -5,7 +5,6 @@
 #include <ATen/mps/MPSStream.h>
 #include <dispatch/dispatch.h>
 #include <metalheap.h>
-#include <torch/headeronly/version.h>
 
 #include <array>
 #include <atomic>
@@ -17,34 +16,21 @@ namespace metalheap::mps {
 
 using at::mps::MPSStream;
 
+// The default stream, then the pool.
+inline constexpr size_t kStreamCount = 33;
+
 inline mh_stream id_of(MPSStream* stream) { return static_cast<mh_stream>(stream->unwrap().id()); }
 
 class Streams {
  public:
   MPSStream* current() { return remember(at::mps::getCurrentMPSStream()); }
 
-  mh_stream find(c10::Stream stream) {
-#if TORCH_VERSION_MINOR >= 15
-    return id_of(remember(at::mps::getStreamByID(stream.id())));
-#else
-    return static_cast<mh_stream>(stream.id());
-#endif
-  }
+  MPSStream* find(c10::Stream stream) { return remember(at::mps::getStreamByID(stream.id())); }
 
   // The stream on whose serial queue this thread is running, or null.
   MPSStream* entered() {
     current();
     return static_cast<MPSStream*>(dispatch_get_specific(this));
-  }
-
-  // Every stream seen so far.
-  template <class Visit>
-  void for_each(Visit visit) {
-    remember(at::mps::getDefaultMPSStream());
-    current();
-    for (auto& slot : seen_) {
-      if (auto* stream = slot.load(std::memory_order_acquire)) visit(stream);
-    }
   }
 
   // Runs `work` on the stream's serial queue, as all that touches its command buffer must.
@@ -76,8 +62,8 @@ class Streams {
     return stream;
   }
 
-  // By id: the default stream, then the pool. torch never destroys one.
-  std::array<std::atomic<MPSStream*>, 33> seen_{};
+  // By id. torch never destroys a stream.
+  std::array<std::atomic<MPSStream*>, kStreamCount> seen_{};
 };
 
 }  // namespace metalheap::mps

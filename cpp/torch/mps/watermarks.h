@@ -11,21 +11,24 @@
 
 namespace metalheap::mps {
 
-// Holds only what the user chose. torch's defaults do not apply: they would forbid paging.
+// Holds only what the user chose. The allocator has the same defaults as torch.
 class Watermarks {
  public:
-  // Takes over the stock allocator's ratios, and lifts its cap. That cap counts all of Metal's
-  // memory, so our cache or our paging would make its scalars and pinned buffers fail.
   void take_from(const at::mps::IMPSAllocator& stock) {
     working_set_ = static_cast<double>(stock.getRecommendedMaxMemory());
     high_ = chosen(stock.getHighWatermarkLimit(), kDefaultHigh, "PYTORCH_MPS_HIGH_WATERMARK_RATIO");
     low_ = chosen(stock.getLowWatermarkLimit(), kDefaultLow, "PYTORCH_MPS_LOW_WATERMARK_RATIO");
-    stock.setHighWatermarkRatio(0);
   }
 
-  void keep_default_cap() { high_ = high_.value_or(kDefaultHigh); }
+  // The stock allocator still makes scalars and pinned buffers, and its cap counts our heaps too.
+  // So it rises with ours. It never falls with ours, or our cache would make a scalar fail.
+  void cap(const at::mps::IMPSAllocator& stock, uint64_t ours) const {
+    const double ratio = static_cast<double>(ours) / working_set_;
+    stock.setHighWatermarkRatio(ratio > kLargest ? 0 : std::max(ratio, kDefaultHigh));
+  }
 
   void return_to(const at::mps::IMPSAllocator& stock) const {
+    stock.setHighWatermarkRatio(0);  // So that it takes any low one.
     if (low_) stock.setLowWatermarkRatio(*low_);
     stock.setHighWatermarkRatio(high_.value_or(kDefaultHigh));
   }
@@ -48,8 +51,8 @@ class Watermarks {
     return (high_ ? MH_SETTING_HARD_LIMIT : 0) | (low_ ? MH_SETTING_LOW_WATERMARK : 0);
   }
 
-  // A low watermark of 0 turns off torch's early commits.
-  bool commits_early() const { return low_ != 0.0; }
+  // A low watermark of 0 turns off torch's commit after each graph.
+  bool commits_after_graphs() const { return low_ != 0.0; }
 
  private:
   static constexpr double kDefaultHigh = 1.7, kDefaultLow = 1.4, kLargest = 2.0;

@@ -17,16 +17,23 @@ from metalheap._traces.verdict import Verdict, judge
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trace_options(parser)
     parser.add_argument("--machine", metavar="SIZE", help="say if it fits that much RAM, or GPU")
+    parser.add_argument(
+        "--large-alloc-threshold",
+        metavar="SIZE",
+        help="with --policy mps: torch's mps_large_alloc_threshold_mb, such as 16MiB",
+    )
     parser.add_argument("--check", action="store_true", help="check that no blocks overlap (slow)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
     machine = None if args.machine is None else parse_size(args.machine, name="--machine")
+    threshold = _threshold(args)
     trace, setup = chosen_trace(args)
     if not trace.has_history:
         raise TraceError(trace.path, " ".join(trace.notes))
-    setup = dataclasses.replace(setup, check=args.check or trace.optimum is not None)
+    checks = args.check or trace.optimum is not None
+    setup = dataclasses.replace(setup, check=checks, large_alloc_threshold=threshold)
     verdict, result = judge(trace, setup, machine) if machine else (None, replay_all(trace, setup))
     assumptions = trace.assumptions + (verdict.assumptions if verdict else [])
     print_notes(trace)
@@ -42,6 +49,14 @@ def run(args: argparse.Namespace) -> int:
     for assumption in assumptions:
         print(textwrap.fill(assumption, 100, initial_indent="- ", subsequent_indent="  "))
     return 0
+
+
+def _threshold(args: argparse.Namespace) -> int:
+    if args.large_alloc_threshold is None:
+        return 0
+    if args.policy != "mps":
+        raise ValueError("--large-alloc-threshold is a setting of --policy mps")
+    return parse_size(args.large_alloc_threshold, name="--large-alloc-threshold")
 
 
 def _verdict_figures(verdict: Verdict) -> dict[str, object]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -12,6 +10,7 @@ from metalheap._doctor import expect
 from metalheap._doctor.behaviours import MIB
 from metalheap._doctor.in_torch import installed
 from metalheap._torch import mps
+from metalheap._torch.patches import mps_lost_work
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,12 +33,17 @@ def ordered_reuse(device: str) -> str:
 
 
 def retained_in_flight(device: str) -> str:
+    """With another stream's work, which only the retain count reveals."""
     import torch
 
     with installed(device):
+        tensor = _empty(MIB)
         torch.mps.empty_cache()
-        _filled(MIB, 1)
+        with torch.Stream("mps"):
+            tensor.fill_(1)
+        del tensor
         in_flight = metalheap.stats("mps").in_flight
+        torch.mps.synchronize()
     expect(in_flight >= MIB, "a freed buffer looked idle while queued work still used it")
     return "a command buffer retains the buffers that it uses"
 
@@ -69,10 +73,10 @@ def heaps_come_back(device: str) -> str:
     return f"Metal's count fell by {returned // MIB} MiB with a heap's release"
 
 
-def readable_status(device: str) -> str:
+def completion_handlers(device: str) -> str:
+    """install() tries one, and raises unless it ran."""
     with installed(device):
-        expect(mps.has_fences(), "no completion handler saw its command buffer completed")
-    return "a completion handler ran, and read the status"
+        return "a completion handler ran, and saw its command buffer ended"
 
 
 def early_commits(device: str) -> str:
@@ -93,19 +97,11 @@ def early_commits(device: str) -> str:
 
 
 def failure_at_synchronize(device: str) -> str:
-    import torch
-
     with installed(device):
+        _filled(1, 1)
         mps.rehearse_failure()
-        is_raised = _synchronize_raises()
-        if not is_raised:
-            # It may yet arrive, and belongs to no other check.
-            time.sleep(0.5)
-            with contextlib.suppress(torch.OutOfMemoryError):
-                _filled(1, 1)
-                torch.mps.synchronize()
-    expect(is_raised, "synchronize() returned before a completion handler's report was seen")
-    return "a handler's report of a failure was raised by the same synchronize()"
+        expect(_synchronize_raises(), "synchronize() did not raise a failure that torch had noted")
+    return "a failure was raised by the next synchronize(), as no error to retry"
 
 
 def paging_by_operator(device: str) -> str:
@@ -137,7 +133,7 @@ CHECKS = [
     retained_in_flight,
     released_when_done,
     heaps_come_back,
-    readable_status,
+    completion_handlers,
     early_commits,
     failure_at_synchronize,
 ]
@@ -170,6 +166,8 @@ def _synchronize_raises() -> bool:
 
     try:
         torch.mps.synchronize()
-    except torch.OutOfMemoryError:
+    except torch.AcceleratorError as error:
+        if str(error) != mps_lost_work.MESSAGE:
+            raise
         return True
     return False

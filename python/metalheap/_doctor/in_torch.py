@@ -7,7 +7,7 @@ import metalheap
 from metalheap._doctor import expect
 from metalheap._doctor.behaviours import LIMIT, MIB, within_limit
 from metalheap._doctor.training import compare_losses, train
-from metalheap._torch import parse_device
+from metalheap._torch import mps, parse_device
 
 
 def training(device: str) -> str:
@@ -63,7 +63,7 @@ def has_device(device: str) -> bool:
     import torch
 
     if device == "metal":
-        return torch.backends.mps.is_available()
+        return mps.why_unavailable() is None
     return device == "host" or torch.cuda.is_available()
 
 

@@ -57,9 +57,13 @@ def default_device() -> str:
 
     if chosen := os.environ.get("METALHEAP_DEVICE", "").strip():
         return chosen
-    if torch.backends.mps.is_available():
+    if torch.backends.mps.is_available() and _can_use_mps():
         return "mps"
     return "cuda" if sees_nvidia_gpu() else "cpu"
+
+
+def _can_use_mps() -> bool:
+    return importlib.import_module(f"{__name__}.mps").why_unavailable() is None
 
 
 def sees_nvidia_gpu() -> bool:

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from metalheap._errors import InstallError, UncheckedTorchError
@@ -16,8 +16,8 @@ from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
 from metalheap._torch.foresight import Moves
 from metalheap._torch.mps_versions import CHECKED_VERSIONS, FLAGS, unchecked_headers
+from metalheap._torch.patches import mps_lost_work
 
-OUT_OF_MEMORY = "MPS backend out of memory"
 _HIGH, _LOW = "PYTORCH_MPS_HIGH_WATERMARK_RATIO", "PYTORCH_MPS_LOW_WATERMARK_RATIO"
 _DEFAULT_HIGH, _DEFAULT_LOW = 1.7, 1.4
 
@@ -26,14 +26,19 @@ _is_attached = False
 
 def build() -> Path:
     import torch
+    from torch.torch_version import TorchVersion
 
     if not (torch.backends.mps.is_built() or torch.backends.mps.is_available()):
-        raise InstallError(_why_unavailable())
+        raise InstallError(_why_not_listed())
     if unchecked := unchecked_headers(Path(torch.__file__).parent / "include"):
+        installed = TorchVersion(torch.__version__)
+        cure = f"Run `pip install torch=={CHECKED_VERSIONS[-1]}`"
         raise UncheckedTorchError(
-            f"the MPS swap depends on torch's internals, and torch {torch.__version__} has headers "
-            f"that have not been checked: {', '.join(unchecked)}. "
-            f"Install one of {', '.join(CHECKED_VERSIONS)}, or a newer metalheap"
+            f"the mps device needs torch {CHECKED_VERSIONS[0]} or later, and {installed} is "
+            f"installed. {cure}"
+            if installed < CHECKED_VERSIONS[0]
+            else f"the MPS swap depends on torch's internals, and torch {installed} has headers "
+            f"that have not been checked: {', '.join(unchecked)}. {cure}, or upgrade metalheap"
         )
     return _compile()
 
@@ -50,56 +55,62 @@ def moves(index: int) -> Moves:
     return Moves()
 
 
-def attach(settings: Settings) -> list[NativeAllocator]:
-    global _is_attached
+def why_unavailable() -> str | None:
+    """On some virtual machines torch lists the device, though its own first allocation fails."""
     import torch
 
+    if _is_attached:
+        return None
     if not torch.backends.mps.is_available():
-        raise InstallError(_why_unavailable())
+        return _why_not_listed()
+    try:
+        with _derived_low_watermark():
+            torch.empty(1, device="mps")
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        return f"torch cannot use this machine's GPU, so install on 'cpu'. It says: {cause}"
+    return None
+
+
+def attach(settings: Settings) -> list[NativeAllocator]:
+    global _is_attached
+    if cause := why_unavailable():
+        raise InstallError(cause)
     adapter, allocator = _load()
     settings.apply_to(allocator)
     if _is_attached:
+        _swap(adapter, allocator)
         return [allocator]
     try:
-        with _derived_low_watermark():
-            failure = adapter.metalheap_mps_attach(allocator.handle, threading.main_thread().ident)
-        if failure is not None:
-            raise RuntimeError(failure.decode(errors="replace"))
+        _swap(adapter, allocator)
         _try_a_tensor(allocator)
-        if not has_fences():
-            warnings.warn(
-                "metalheap cannot tell when a Metal command buffer ends or fails, so it keeps "
-                "torch's cap on memory. `metalheap doctor` prints a report",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+        if not adapter.metalheap_mps_commits_early():
+            _say("torch does not commit early when asked, as while it profiles, so more is held")
+        if not mps_lost_work.apply():
+            _say("a command buffer that does not run is raised as torch.OutOfMemoryError")
     except BaseException as error:
         detach()
         allocator.empty_cache()
         if not isinstance(error, Exception):
             raise
-        raise InstallError(
+        kind = UncheckedTorchError if isinstance(error, UncheckedTorchError) else InstallError
+        raise kind(
             f"the swap into torch.mps failed, so torch keeps its own allocator: {error}. "
             "`metalheap doctor` prints a report"
         ) from error
-    _wrap_synchronize()
     _is_attached = True
     return [allocator]
 
 
 def detach() -> None:
     global _is_attached
+    mps_lost_work.remove()
     _load()[0].metalheap_mps_detach()
     _is_attached = False
 
 
-def has_fences() -> bool:
-    """Whether the latest attach() saw a completion handler run, and read a status there."""
-    return bool(_load()[0].metalheap_mps_has_fences())
-
-
 def rehearse_failure() -> None:
-    """Have the open command buffer report that it failed."""
+    """Have the next synchronize raise as if a command buffer had found no memory."""
     _load()[0].metalheap_mps_rehearse_failure()
 
 
@@ -109,7 +120,7 @@ def _load() -> tuple[ctypes.CDLL, NativeAllocator]:
     adapter.metalheap_mps_attach.restype = ctypes.c_char_p
     adapter.metalheap_mps_attach.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
     adapter.metalheap_mps_detach.restype = None
-    adapter.metalheap_mps_has_fences.restype = ctypes.c_bool
+    adapter.metalheap_mps_commits_early.restype = ctypes.c_bool
     adapter.metalheap_mps_rehearse_failure.restype = None
     try:
         allocator = NativeAllocator("metal")
@@ -119,35 +130,25 @@ def _load() -> tuple[ctypes.CDLL, NativeAllocator]:
     return adapter, allocator
 
 
-@functools.cache
-def _wrap_synchronize() -> None:
-    """torch raises a failure that the adapter has posted as AcceleratorError, whatever it was."""
-    import torch
-
-    def wrap(synchronize: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(synchronize)
-        def raising_out_of_memory(*arguments: object) -> None:
-            try:
-                synchronize(*arguments)
-            except torch.AcceleratorError as error:
-                if str(error).startswith(OUT_OF_MEMORY):
-                    raise torch.OutOfMemoryError(str(error)) from None
-                raise
-
-        return raising_out_of_memory
-
-    for name in ("_mps_deviceSynchronize", "_accelerator_synchronizeDevice"):
-        setattr(torch._C, name, wrap(getattr(torch._C, name)))
+def _swap(adapter: ctypes.CDLL, allocator: NativeAllocator) -> None:
+    failure = adapter.metalheap_mps_attach(allocator.handle, threading.main_thread().ident)
+    if failure is not None:
+        raise UncheckedTorchError(failure.decode(errors="replace"))
 
 
-def _why_unavailable() -> str:
+def _say(text: str) -> None:
+    """In one line: a warning that names no source file has no line of code under it."""
+    warnings.warn_explicit(f"on mps, {text}", RuntimeWarning, "metalheap", 0)
+
+
+def _why_not_listed() -> str:
     if sys.platform != "darwin":
         return (
             f"the mps device needs a Mac, and this system is {sys.platform}. "
             "Install on 'cpu' or 'cuda', or leave the device out"
         )
     return (
-        "torch sees no MPS device. It needs Apple silicon, macOS 14 or later, and an arm64 Python. "
+        "torch sees no MPS device. It needs Apple silicon, macOS 15 or later, and an arm64 Python. "
         "Until then, install on 'cpu'"
     )
 

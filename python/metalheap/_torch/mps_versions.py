@@ -3,28 +3,17 @@
 import hashlib
 from pathlib import Path
 
-CHECKED_VERSIONS = ("2.13.0", "2.14.0", "2.14.1", "2.15.0", "2.16.0")
+# Earlier ones let a command buffer fail unseen, and may go on for ever without committing.
+CHECKED_VERSIONS = ("2.16.0",)
 
 # Completion handlers are blocks. torch's wheels have NDEBUG, which changes RecordFunction's layout.
 FLAGS = ("-fblocks", "-DNDEBUG")
 
 # The start of each one's SHA-256. Any torch with these headers is accepted, whatever its version.
 _CHECKED_HEADERS = {
-    "ATen/mps/MPSAllocatorInterface.h": {
-        "134210c90846db6c",  # from 2.13.0
-        "a4172e766ca4417b",  # from 2.14.0
-    },
-    "ATen/mps/MPSStream.h": {
-        "92f3ae424299f951",  # from 2.13.0
-        "29272555d741ef53",  # from 2.14.0
-        "f908016e68add150",  # from 2.15.0
-        "868564013843ff65",  # from 2.16.0
-    },
-    "c10/core/Allocator.h": {
-        "aa8cbf419b1be8a1",  # from 2.13.0
-        "d08a356af5fcf4a9",  # from 2.14.0
-        "44591bd055a1a424",  # from 2.16.0
-    },
+    "ATen/mps/MPSAllocatorInterface.h": {"a4172e766ca4417b"},
+    "ATen/mps/MPSStream.h": {"868564013843ff65"},
+    "c10/core/Allocator.h": {"44591bd055a1a424"},
 }
 
 

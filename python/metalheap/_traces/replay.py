@@ -39,6 +39,8 @@ class Setup:
     """
     check: bool = False
     foresight: bool = True
+    large_alloc_threshold: int = 0
+    """For the mps policy: torch's mps_large_alloc_threshold_mb, in bytes. 0 is off."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Replay:
             permit_exceeding_system_ram=setup.paging,
             idle_seconds=math.inf,
         ).apply_to(self.allocator)
+        self.allocator.configure(large_alloc_threshold=setup.large_alloc_threshold)
         self._replayer = _native.Replayer(
             self.allocator, setup.lag, setup.check, is_metal=setup.like == "metal"
         )

@@ -154,21 +154,6 @@ static inline int sys_punch_hole(int file, int64_t offset, int64_t length) {
   return fcntl(file, F_PUNCHHOLE, &hole);
 }
 
-/* RAM that can be had without compressing or swapping, or -1. host_statistics64 has the same
- * counts, but after a few calls in a second it answers from a cache that all programs share. */
-static inline int64_t sys_available_memory(void) {
-  const char* const kinds[] = {"vm.page_free_count", "vm.page_pageable_external_count",
-                               "vm.page_purgeable_count"};
-  int64_t pages = 0;
-  for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); ++i) {
-    uint64_t count = 0; /* The kernel may fill only its low half. */
-    size_t size = sizeof(count);
-    if (sysctlbyname(kinds[i], &count, &size, NULL, 0) != 0) return -1;
-    pages += count;
-  }
-  return pages * getpagesize();
-}
-
 #endif
 
 #endif

@@ -84,7 +84,8 @@ extension mh_stats {
       awaited_blocks: count(stats.awaitedBlocks), page_size: count(traits.pageSize),
       lifetime_peak_live: count(stats.lifetimePeaks.live),
       lifetime_peak_held: count(stats.lifetimePeaks.held),
-      lifetime_peak_spilled: count(stats.lifetimePeaks.spilled))
+      lifetime_peak_spilled: count(stats.lifetimePeaks.spilled),
+      cap: stats.cap == unlimited ? .max : count(stats.cap))
   }
 }
 

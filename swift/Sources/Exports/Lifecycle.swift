@@ -100,6 +100,7 @@ extension Settings {
     lowWatermark = bound(given.low_watermark)
     spillLimit = bound(given.spill_limit)
     maxBufferLength = bound(given.max_buffer_length)
+    largeAllocThreshold = bound(given.large_alloc_threshold)
     if let folder = given.spill_dir {
       spillFolder = String(validatingCString: folder)
       if spillFolder == nil { throw AllocatorError(.invalidArgument, "spill_dir is not UTF-8") }
@@ -120,6 +121,7 @@ extension Settings {
     take(MH_SETTING_SPILL_LIMIT, &spillLimit, given.spillLimit)
     take(MH_SETTING_MAX_BUFFER_LENGTH, &maxBufferLength, given.maxBufferLength)
     take(MH_SETTING_SPILL_DIR, &spillFolder, given.spillFolder)
+    take(MH_SETTING_LARGE_ALLOC_THRESHOLD, &largeAllocThreshold, given.largeAllocThreshold)
   }
 }
 
@@ -133,6 +135,6 @@ extension mh_settings {
       memory_limit: bound(settings.memoryLimit), hard_limit: bound(settings.hardLimit),
       low_watermark: bound(settings.lowWatermark), spill_limit: bound(settings.spillLimit),
       max_buffer_length: bound(settings.maxBufferLength),
-      spill_dir: spillFolder)
+      spill_dir: spillFolder, large_alloc_threshold: bound(settings.largeAllocThreshold))
   }
 }

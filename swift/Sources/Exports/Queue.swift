@@ -4,6 +4,10 @@ import CMetalheap
 import HeapCore
 import VirtualDevice
 
+#if canImport(MetalDevice)
+  import MetalDevice
+#endif
+
 #if compiler(>=6.3)
   @c @implementation
 #else
@@ -52,11 +56,11 @@ public func mh_set_wait_callback(
 ) -> mh_status {
   call(allocator, whenOrphaned: .proceed) { heap in
     guard let callback else { return heap.setWaitCallback(nil) }
-    heap.setWaitCallback {
-      switch Int(callback(context)) {
+    heap.setWaitCallback { mayDrain in
+      switch Int(callback(context, mayDrain ? 1 : 0)) {
       case MH_FLUSH_DONE: .done
       case MH_WAIT_DRAINED: .drained
-      case MH_FLUSH_UNSAFE: .unsafe
+      case MH_FLUSH_UNSAFE: .declined
       default: .interrupted
       }
     }
@@ -72,8 +76,33 @@ public func mh_take_commit_request(
   _ allocator: OpaquePointer!, _ wanted: UnsafeMutablePointer<Int32>!
 ) -> mh_status {
   guard let wanted else { return fail(null("wanted")) }
-  wanted.pointee = 0
-  return call(allocator, whenOrphaned: .skip) { wanted.pointee = $0.takeCommitRequest() ? 1 : 0 }
+  wanted.pointee = Int32(MH_COMMIT_NOT_YET)
+  return call(allocator, whenOrphaned: .skip) {
+    switch $0.takeCommitRequest() {
+    case .notYet: break
+    case .once: wanted.pointee = Int32(MH_COMMIT_ONCE)
+    case .each: wanted.pointee = Int32(MH_COMMIT_EACH)
+    }
+  }
+}
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_set_use_callback")
+#endif
+public func mh_set_use_callback(
+  _ allocator: OpaquePointer!, _ callback: mh_use_callback!, _ context: UnsafeMutableRawPointer!
+) -> mh_status {
+  call(allocator, whenOrphaned: .skip) { heap throws(AllocatorError) in
+    #if canImport(MetalDevice)
+      if let device = heap.device as? MetalDevice {
+        guard let callback else { return device.setUseCallback(nil) }
+        return device.setUseCallback { callback(context, UnsafeRawPointer(bitPattern: $0)) != 0 }
+      }
+    #endif
+    throw AllocatorError(.invalidArgument, "the \(heap.traits.name) device is not Metal")
+  }
 }
 
 #if compiler(>=6.3)
@@ -130,9 +159,22 @@ public func mh_virtual_submit(
 #endif
 public func mh_virtual_finish(_ allocator: OpaquePointer!, _ remaining: Int) -> mh_status {
   call(allocator) { heap throws(AllocatorError) in
+    try virtualDevice(of: heap).queue.finish(leaving: remaining < 0 ? .max : remaining)
+  }
+}
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_virtual_end_request")
+#endif
+public func mh_virtual_end_request(_ allocator: OpaquePointer!) -> mh_status {
+  call(allocator) { heap throws(AllocatorError) in
     let queue = try virtualDevice(of: heap).queue
-    if queue.hasCommandBuffers && heap.takeCommitRequest() { queue.commit() }
-    queue.finish(leaving: remaining < 0 ? .max : remaining)
+    // The mps policy stands for torch's own allocator, which does neither.
+    guard heap.currentSettings.settings.policy != .mps else { return }
+    queue.fence()
+    if heap.takeCommitRequest() != .notYet { queue.commit() }
   }
 }
 

@@ -10,6 +10,10 @@ public struct Policy: Sendable, Equatable {
     case tiers
   }
 
+  /// A heap over this part of what is held is a giant's. Smaller ones waste little when pinned, and
+  /// guarding them too would have far more heaps made again.
+  private static var giantDivisor: Int { 8 }
+
   public var name: Name
   var heapSizing: HeapSizing
   /// Requests up to this size have heaps of their own, so that they never pin a large range.
@@ -23,8 +27,6 @@ public struct Policy: Sendable, Equatable {
   var purgesBeforeGrowing: Bool
   /// Whether to wait for the GPU instead, where the caller has opted in.
   var waitsBeforeGrowing: Bool
-  /// A busy buffer serves any request that is smaller by no more than this.
-  var busyExcess: Int
   /// Whether small empty heaps are traded for a large one, where heaps are held whole.
   var mergesEmptyHeaps: Bool
   /// As multiples of the device's size.
@@ -33,14 +35,13 @@ public struct Policy: Sendable, Equatable {
 
   public static let adaptive = Policy(
     name: .adaptive, heapSizing: .geometric, sizesPerDoubling: 0, usesSlabs: true,
-    commitsPages: true, purgesBeforeGrowing: true, waitsBeforeGrowing: true, busyExcess: 0,
-    mergesEmptyHeaps: true)
+    commitsPages: true, purgesBeforeGrowing: true, waitsBeforeGrowing: true, mergesEmptyHeaps: true)
 
-  /// The tiers, rounding and watermarks of PyTorch 2.14's MPS allocator.
+  /// The tiers, rounding and watermarks of PyTorch 2.16's MPS allocator.
   public static let mps = Policy(
     name: .mps, heapSizing: .tiers, sizesPerDoubling: 32, usesSlabs: false, commitsPages: false,
-    purgesBeforeGrowing: false, waitsBeforeGrowing: false, busyExcess: 1.mebibytes,
-    mergesEmptyHeaps: false, lowWatermark: 1.4, highWatermark: 1.7)
+    purgesBeforeGrowing: false, waitsBeforeGrowing: false, mergesEmptyHeaps: false,
+    lowWatermark: 1.4, highWatermark: 1.7)
 
   @inline(__always)
   func blockSize(for size: Int, alignment: Int) -> Int {
@@ -53,9 +54,12 @@ public struct Policy: Sendable, Equatable {
 
   /// The size that a whole heap for this block would ideally have. It `replacesOthers` when empty
   /// heaps have just been released for being too small.
-  func heapSize(forBlock size: Int, held: Int, isUnderPressure: Bool, replacesOthers: Bool) -> Int {
+  func heapSize(for request: Request, held: Int, isUnderPressure: Bool, replacesOthers: Bool) -> Int
+  {
+    let size = request.size
     switch heapSizing {
     case .tiers:
+      if request.kind.isDedicated { return size.roundedUp(to: 2.mebibytes) }
       if size <= largestSmallBlock { return 8.mebibytes }
       if size < 10.mebibytes { return 32.mebibytes }
       if size < 512.mebibytes && !isUnderPressure { return 1.gibibytes }
@@ -73,13 +77,41 @@ public struct Policy: Sendable, Equatable {
   /// Whether a parked buffer is close enough to the request's size to serve it whole.
   func reuses(_ block: Ref<Block>, for request: Request, _ traits: DeviceTraits) -> Bool {
     let size = request.size
-    let excess = traits.oneBlockPerHeap ? max(size / 8, traits.pageSize) : size / 32
-    return block.size <= size + max(excess, block.state == .parkedBusy ? busyExcess : 0)
+    let excess =
+      switch heapSizing {
+      // torch leaves a buffer whole if no request of its pool could use the rest.
+      case .tiers: request.kind.isLarge ? largestSmallBlock - 1 : 0
+      case .geometric: size / 32
+      }
+    let unsplittable = traits.oneBlockPerHeap ? max(size / 8, traits.pageSize) : 0
+    return block.size <= size + max(excess, unsplittable)
+  }
+
+  /// Whether it should serve whole where the other choice is a new peak. That takes in a tensor of
+  /// twice the precision, whose buffer may itself have been a little too large.
+  func reusesRatherThanGrows(_ block: Ref<Block>, for request: Request) -> Bool {
+    block.size <= 2 * request.size + request.size / 8
+  }
+
+  /// Whether the request goes only in heaps made for such requests, as with torch's
+  /// `mps_large_alloc_threshold_mb`.
+  @inline(__always)
+  func dedicates(_ size: Int, from threshold: Int?) -> Bool {
+    heapSizing == .tiers && size > largestSmallBlock && size >= threshold ?? unlimited
+  }
+
+  /// Whether the block should keep out of a heap that is a large part of all that is held. When its
+  /// giant came back, the block would leave it no room there, and the heap could not be released.
+  func wouldPin(_ heap: Ref<Heap>, with request: Request, held: Int) -> Bool {
+    heapSizing == .geometric && request.kind.isLarge && heap.held > held / Self.giantDivisor
+      && heap.held > 2 * request.size
   }
 
   /// Whether a block is large enough that a poor place for it would show in the peak.
   func deservesBestPlace(_ size: Int, held: Int) -> Bool { size > held / 256 }
 
   /// How large a heap may be made from empty ones. A survivor would pin anything larger.
-  func mergedHeapSize(held: Int) -> Int { mergesEmptyHeaps ? min(held / 8, 1.gibibytes) : 0 }
+  func mergedHeapSize(held: Int) -> Int {
+    mergesEmptyHeaps ? min(held / Self.giantDivisor, 1.gibibytes) : 0
+  }
 }

@@ -10,6 +10,8 @@ public struct Settings: Sendable {
   public var spillLimit: Int?
   public var spillFolder: String?
   public var maxBufferLength: Int?
+  /// Under the `mps` policy, requests of this size or more get heaps of their own.
+  public var largeAllocThreshold: Int?
   public var poison = false
   /// How long the cache may sit unused. Nil keeps it for ever.
   public var idleMilliseconds: Int? = 3000

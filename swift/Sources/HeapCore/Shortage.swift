@@ -83,6 +83,12 @@ struct Shortage {
 
   private var limit: String {
     let notOthers = "What binds is not the \(others.asBytes) held by others, but the"
+    if isCapped && traits.defaultCap != nil {
+      return """
+        What binds is the cap on Metal memory: \(stats.cap.asBytes) - \
+        \((stats.cap - hardLimit).asBytes) held by others = hard limit \(hardLimit.asBytes).
+        """
+    }
     if isCapped { return "\(notOthers) hard limit \(hardLimit.asBytes)." }
     if isChosen { return "\(notOthers) limit \(stats.limit.asBytes) that memory_limit sets." }
     // Memory that is held and was never touched takes nothing from some bounds.
@@ -126,6 +132,10 @@ struct Shortage {
   }
 
   private var remedies: [String] {
+    if isCapped && traits.defaultCap != nil && settings.hardLimit == nil {
+      let risk = "though macOS ends a process that swaps too much"
+      return ["set a larger spill_limit", "raise PYTORCH_MPS_HIGH_WATERMARK_RATIO, \(risk)"]
+    }
     if isCapped {
       return ["raise the hard limit (the per-process memory fraction, or the high watermark)"]
     }

@@ -52,8 +52,7 @@ public struct SystemMemory {
     #if os(Linux)
       system.text(of: root + "/proc/meminfo")?.number(after: "MemAvailable:")?.kibibytes
     #else
-      let bytes = Int(sys_available_memory())
-      return bytes < 0 ? nil : bytes
+      MacMemory.current?.available
     #endif
   }
 }

@@ -6,37 +6,78 @@ import HeapCore
 final class BusyBuffers {
   /// Work that nobody has committed never ends, so a wait gives up after this long with no change.
   private static let patienceInNanoseconds = 2_000_000_000
+  /// A command buffer may let go of its buffers a little after it is reported finished.
+  private static let longestReleaseInNanoseconds = 50_000_000
 
   private let lock = Lock()
   private var buffers: Set<Address> = []
+  /// Still retained, though their work has ended.
+  private var lingering: Set<Address> = []
+  /// They outlasted a wait for that, so they are not waited for again, however often they are reused.
+  private var leaked: Set<Address> = []
+  private var isQueued: ((Address) -> Bool)?
 
   deinit { lock.destroy() }
 
-  func check(_ buffer: Address) -> Bool {
+  func setUseCallback(_ callback: ((Address) -> Bool)?) { lock.holding { isQueued = callback } }
+
+  func check(_ buffer: Address) -> Bool { lock.holding { isBusy(buffer) } }
+
+  func isLeaked(_ buffer: Address) -> Bool { lock.holding { leaked.contains(buffer) } }
+
+  /// Must come before the buffer is released.
+  func forget(_ buffer: Address) { lock.holding { remove(buffer) } }
+
+  func wait() { _ = wait(for: lock.holding { buffers }, patience: Self.patienceInNanoseconds) }
+
+  /// False if there was nothing to wait for.
+  func awaitReleases() -> Bool {
+    let awaited = lock.holding { lingering }
+    guard !awaited.isEmpty else { return false }
+    let remaining = wait(for: awaited, patience: Self.longestReleaseInNanoseconds) {
+      lingering.contains($0)
+    }
     lock.holding {
-      guard Objects.isHeldByOthers(buffer) else {
-        buffers.remove(buffer)
-        return false
+      leaked.formUnion(remaining.intersection(lingering))
+      lingering.subtract(remaining)
+    }
+    return true
+  }
+
+  /// Returns those that are still busy when `patience` has passed with no change.
+  private func wait(
+    for initial: Set<Address>, patience: Int, while isAwaited: (Address) -> Bool = { _ in true }
+  ) -> Set<Address> {
+    var (awaited, lastChange) = (initial, monotonicNanoseconds())
+    while true {
+      let remaining = lock.holding {
+        awaited.filter { buffers.contains($0) && isBusy($0) && isAwaited($0) }
       }
-      buffers.insert(buffer)
-      return true
+      if remaining.count < awaited.count { lastChange = monotonicNanoseconds() }
+      awaited = remaining
+      if awaited.isEmpty || monotonicNanoseconds() - lastChange > patience { return awaited }
+      usleep(50)
     }
   }
 
-  /// Must come before the buffer is released.
-  func forget(_ buffer: Address) { lock.holding { _ = buffers.remove(buffer) } }
-
-  func wait() {
-    var awaited = lock.holding { buffers }
-    var lastChange = monotonicNanoseconds()
-    while monotonicNanoseconds() - lastChange < Self.patienceInNanoseconds {
-      let remaining = lock.holding {
-        awaited.filter { buffers.contains($0) && Objects.isHeldByOthers($0) }
-      }
-      if remaining.isEmpty { return }
-      if remaining.count < awaited.count { lastChange = monotonicNanoseconds() }
-      awaited = remaining
-      usleep(200)
+  private func isBusy(_ buffer: Address) -> Bool {
+    let queued = isQueued?(buffer)
+    guard queued == true || Objects.isHeldByOthers(buffer) else {
+      remove(buffer)
+      return false
     }
+    buffers.insert(buffer)
+    if queued == false && !leaked.contains(buffer) {
+      lingering.insert(buffer)
+    } else {
+      lingering.remove(buffer)
+    }
+    return true
+  }
+
+  private func remove(_ buffer: Address) {
+    guard buffers.remove(buffer) != nil else { return }
+    lingering.remove(buffer)
+    leaked.remove(buffer)
   }
 }

@@ -10,6 +10,7 @@ extension DeviceTraits {
       pageSize: max(16.kibibytes, alignment ?? 0), costs: .metal)
     oneBlockPerHeap = alignment == nil
     takesSystemRAM = true
+    defaultCap = Self.metalCap
   }
 }
 

@@ -11,6 +11,9 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting, Accou
   /// A process can hold about 499,000 Metal resources. This leaves torch some of its own.
   private static let bufferLimit = 480_000
 
+  /// macOS makes at most 100 swap files, of 1 GiB each.
+  private static let mostSwap = 100.gibibytes
+
   private static let firstProcess = getpid()
 
   public let traits: DeviceTraits
@@ -75,7 +78,8 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting, Accou
   public func spillCapacity(spilled: Int) throws(DeviceError) -> Int {
     guard !isPrivate else { throw DeviceError("Metal's private storage cannot page") }
     var (room, isInRAM) = (Int64(0), false)
-    return sys_disk_room("/", &room, &isInRAM) == 0 ? spilled + Int(room) : unlimited
+    let onDisk = sys_disk_room("/", &room, &isInRAM) == 0 ? spilled + Int(room) : unlimited
+    return min(onDisk, max(0, ramBudget - traits.size) + Self.mostSwap)
   }
 
   public func takePressureEvent() -> Bool { pressure.takeEvent() }
@@ -133,6 +137,16 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting, Accou
   }
 
   public func isBusy(_ buffer: Address) -> Bool { busyBuffers.check(buffer) }
+
+  public func isLeaked(_ buffer: Address) -> Bool { busyBuffers.isLeaked(buffer) }
+
+  public func awaitReleases() -> Bool { busyBuffers.awaitReleases() }
+
+  /// A kernel that is given a buffer's bare address does not retain it. Only its caller can say
+  /// whether the work that was queued when the buffer was freed has ended.
+  public func setUseCallback(_ isQueued: ((Address) -> Bool)?) {
+    busyBuffers.setUseCallback(isQueued)
+  }
 
   public func synchronize() { busyBuffers.wait() }
 

@@ -14,6 +14,9 @@ public final class ScriptedQueue {
     var spans: [Range<Address>]
   }
 
+  /// torch lets this many command buffers be in flight, so a longer lag is cut to that.
+  private static let mostBuffers = 32
+
   private let lock = Lock()
   private var operations: ArraySlice<Operation> = []
   /// How many operations use each block.
@@ -21,10 +24,11 @@ public final class ScriptedQueue {
   private var serial = 0
   /// Nil while operations finish one by one.
   private var bufferLength: Int?
-  private var mostBuffers = Int.max
   /// The lengths of the committed command buffers, oldest first, and of the open one.
   private var committed: ArraySlice<Int> = []
   private var uncommitted = 0
+  /// Of the open command buffer. Nil until the first fence, as under torch's own allocator.
+  private var hasFence: Bool?
 
   public var count: Int { lock.holding { operations.count } }
 
@@ -35,20 +39,19 @@ public final class ScriptedQueue {
       operations.append(
         Operation(position: Position(stream: stream, serial: serial), block: block, spans: [span]))
       uncommitted += 1
-      if let bufferLength, uncommitted >= bufferLength { commitOpenBuffer() }
+      // Nobody would hear of the end of one with no fence, so it counts as part of the next.
+      if let bufferLength, uncommitted >= bufferLength, hasFence != false { commitOpenBuffer() }
     }
   }
 
   /// From now on an operation runs only once its command buffer is committed, and that finishes
-  /// whole. torch 2.16 commits 16 kernels at a time and lets 32 buffers queue. torch 2.13 has
-  /// neither bound, and may go on for long without committing.
-  public func useCommandBuffers(of length: Int, atMost count: Int = .max) {
-    lock.holding {
-      (bufferLength, mostBuffers, committed, uncommitted) = (length, count, [], operations.count)
-    }
+  /// whole.
+  public func useCommandBuffers(of length: Int) {
+    lock.holding { (bufferLength, committed, uncommitted) = (length, [], operations.count) }
   }
 
-  public var hasCommandBuffers: Bool { lock.holding { bufferLength != nil } }
+  /// As torch's adapter does at each request.
+  public func fence() { lock.holding { hasFence = true } }
 
   public func commit() { lock.holding(commitOpenBuffer) }
 
@@ -62,11 +65,11 @@ public final class ScriptedQueue {
     }
   }
 
-  /// The last committed buffer has the open one committed behind it first, to keep the GPU fed.
-  public func waitForOldest() -> WaitOutcome {
+  /// Like torch's adapter, it never commits.
+  public func waitForOldest(mayDrain: Bool) -> WaitOutcome {
     lock.holding {
-      if committed.count <= 1 { commitOpenBuffer() }
-      finishOperations(committed.popFirst() ?? operations.count)
+      guard committed.count > (mayDrain ? 0 : 1) else { return .declined }
+      finishOperations(committed.removeFirst())
       return committed.isEmpty ? .drained : .done
     }
   }
@@ -121,8 +124,9 @@ public final class ScriptedQueue {
   func destroy() { lock.destroy() }
 
   private func commitOpenBuffer() {
+    if hasFence != nil { hasFence = false }
     guard bufferLength != nil, uncommitted > 0 else { return }
-    if committed.count == mostBuffers { finishOperations(committed.removeFirst()) }
+    if committed.count == Self.mostBuffers { finishOperations(committed.removeFirst()) }
     committed.append(uncommitted)
     uncommitted = 0
   }

@@ -6,7 +6,10 @@ public final class VirtualMetal: VirtualDevice, BufferMaking {
   private var placed: [Address: [Range<Int>]] = [:]
   private var latestBuffer: Address = 16
 
-  public init() { super.init(alignment: 256, pageSize: 16.kibibytes, costs: .metal) }
+  public init() {
+    super.init(alignment: 256, pageSize: 16.kibibytes, costs: .metal)
+    traits.defaultCap = DeviceTraits.metalCap
+  }
 
   public override var objectCount: Int { super.objectCount + buffers.count }
 
@@ -43,6 +46,10 @@ public final class VirtualMetal: VirtualDevice, BufferMaking {
   }
 
   public func isBusy(_ buffer: Address) -> Bool { queue.uses(buffer) }
+
+  public func isLeaked(_ buffer: Address) -> Bool { false }
+
+  public func awaitReleases() -> Bool { false }
 
   public func synchronize() { queue.waitForAll() }
 

@@ -27,6 +27,15 @@ import Testing
     #expect(rig.stats.held == heap)
   }
 
+  @Test func fromItsThresholdTheMPSPolicyGivesHeapsThatOnlySuchRequestsShare() throws {
+    let rig = try Rig(.metal) { ($0.policy, $0.largeAllocThreshold) = (.mps, 8.mebibytes) }
+    let held = try [101, 50, 7, 8].map { size in
+      try rig.cache(size.mebibytes)
+      return rig.stats.held >> 20
+    }
+    #expect(held == [102, 102, 102 + 32, 102 + 32])
+  }
+
   @Test func pastTheLowWatermarkMPSHeapsAreExactAndEmptyOnesGo() throws {
     let rig = try Rig(.metal) {
       $0.policy = .mps

@@ -63,11 +63,41 @@ struct WholeHeapTests {
     #expect(rig.stats.peakHeld <= rig.stats.peakLive / 20 * 21)
   }
 
+  @Test func aSurvivorDoesNotPinAGiantsHeap() throws {
+    let rig = try Rig(.metal)
+    try rig.cache(400.mebibytes)
+    try rig.allocate(40.mebibytes)
+    try rig.allocate(400.mebibytes)
+    #expect(rig.stats.peakHeld <= rig.stats.peakLive / 20 * 21)
+  }
+
+  @Test(arguments: [true, false])
+  func butItGoesThereRatherThanFail(isRefused: Bool) throws {
+    let rig = try Rig(.metal, limit: isRefused ? nil : 400.mebibytes) {
+      $0.permitExceedingSystemRAM = false
+    }
+    try rig.cache(400.mebibytes)
+    try rig.allocate(250.mebibytes)
+    rig.device.shouldFail = { isRefused && $0 == .makeHeap }
+    try rig.allocate(40.mebibytes)
+    #expect(rig.stats.held == 400.mebibytes)
+  }
+
+  @Test func anEmptyHeapStaysWhileThePeakHasRoomForIt() throws {
+    let rig = try Rig(.metal)
+    try rig.cache(1000.mebibytes)
+    try rig.cache(400.mebibytes)
+    let made = rig.stats.heapsMade
+    try rig.allocate(40.mebibytes)
+    try rig.allocate(400.mebibytes)
+    #expect(rig.stats.heapsMade == made + 1)
+  }
+
   @Test func aLargeBlockTakesAParkedGapBeforeALargerFreeOne() throws {
     let rig = try Rig(.metal)
     let (small, large) = (try rig.allocate(40.mebibytes), try rig.allocate(100.mebibytes))
     try rig.free(large)
-    try rig.free(try rig.allocate(10.mebibytes))
+    try rig.free(try rig.allocate(60.mebibytes))
     try rig.free(small)
     try rig.allocate(30.mebibytes)
     try rig.allocate(100.mebibytes)

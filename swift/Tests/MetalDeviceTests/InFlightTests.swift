@@ -32,6 +32,53 @@ struct InFlightTests {
     try rig.check()
   }
 
+  @Test(arguments: Kind.allCases, [true, false])
+  func onlyTheCallerKnowsOfABareAddress(kind: Kind, isKnown: Bool) throws {
+    let rig = try Rig(model: kind.shape)
+    if isKnown { rig.device.setUseCallback { _ in true } }
+    let address = try rig.allocate(4.mebibytes)
+    rig.encode { fillByAddress(with: $0, buffer: rig.buffer(address), range: 0..<4, value: 1) }
+    try rig.allocator.free(address)
+    rig.allocator.emptyCache()
+    rig.commit()
+    #expect(rig.gpu.violations == (isKnown ? [] : ["memory released under a kernel"]))
+    rig.device.setUseCallback(nil)
+  }
+
+  @Test func aLeakedReferenceIsWaitedForOnceHoweverOftenItsBufferIsReused() throws {
+    let rig = try Rig()
+    rig.device.setUseCallback { _ in false }
+    let address = try rig.allocate(20.mebibytes)
+    let leak = Unmanaged<AnyObject>.passRetained(rig.buffer(address))
+    let stalls = try (0..<3).map { _ in
+      try rig.allocator.free(address)
+      let hasStalled = rig.device.awaitReleases()
+      #expect(try rig.allocate(20.mebibytes) == address)
+      return hasStalled
+    }
+    #expect(stalls == [true, false, false])
+    leak.release()
+    try rig.allocator.free(address)
+    #expect(!rig.device.isLeaked(address) && rig.allocator.stats().inFlight == 0)
+  }
+
+  @Test func noRequestWaitsForTheQueueOverALeakedBuffer() throws {
+    let rig = try Rig()
+    var waits = 0
+    rig.device.setUseCallback { _ in false }
+    rig.allocator.setWaitCallback { _ in
+      waits += 1
+      return .done
+    }
+    let address = try rig.allocate(20.mebibytes)
+    let leak = Unmanaged<AnyObject>.passRetained(rig.buffer(address))
+    try rig.allocator.free(address)
+    for _ in 0..<3 { _ = try rig.allocate(2.mebibytes) }
+    #expect(waits == 1)
+    leak.release()
+    try rig.check()
+  }
+
   /// With no callback, the device has only the retain counts to wait on.
   @Test(arguments: Kind.allCases, [true, false])
   func aHundredQueuedOperationsStayUnderTheLimit(kind: Kind, hasCallback: Bool) throws {

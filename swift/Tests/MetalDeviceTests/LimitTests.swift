@@ -28,6 +28,39 @@ struct LimitTests {
     try rig.check()
   }
 
+  /// The working set is 48 MiB, so the cap is 81.6.
+  @Test(arguments: [(0, nil, 20), (16, nil, 16), (0, 64.mebibytes, 28), (0, 8.mebibytes, 14)])
+  func pagingEndsAtTorchsCapOrAtTheSpillLimit(others: Int, spillLimit: Int?, blocks: Int) throws {
+    let rig = try Rig(settings: { $0.spillLimit = spillLimit })
+    let other = autoreleasepool {
+      others == 0 ? nil : rig.gpu.makeBuffer(length: others.mebibytes, options: [])
+    }
+    for _ in 0..<blocks { _ = try rig.allocate(4.mebibytes) }
+    #expect { try rig.allocate(4.mebibytes) } throws: {
+      ($0 as? AllocatorError)?.message.contains("spill_limit") == true
+    }
+    withExtendedLifetime(other) {}
+  }
+
+  @Test func swapHasAnEndWhateverTheDiskHolds() throws {
+    let rig = try Rig(ramBudget: 56.mebibytes)
+    #expect(try rig.device.spillCapacity(spilled: 100.gibibytes) == 100.gibibytes + 8.mebibytes)
+  }
+
+  @Test(arguments: [nil, 40.mebibytes])
+  func onlyALimitThatWasSetHasARequestCommit(limit: Int?) throws {
+    let rig = try Rig(settings: { $0.memoryLimit = limit })
+    rig.flushAsTorchDoes()
+    rig.allocator.setWaitCallback { _ in .declined }
+    let busy = try rig.allocate(24.mebibytes)
+    rig.fill(busy, with: 1)
+    try rig.allocator.free(busy)
+    _ = try rig.allocate(28.mebibytes)
+    #expect(rig.allocator.stats().flushes == (limit == nil ? 0 : 1))
+    rig.commit()
+    try rig.check()
+  }
+
   @Test func aHeapIsEmptiedBeforeItIsReleased() throws {
     let rig = try Rig()
     let lingering = rig.gpu.lingering

@@ -6,12 +6,13 @@ import Testing
 /// The real allocator and the real device, on a stand-in GPU with 64 MiB of RAM.
 final class Rig {
   let gpu: StandInGPU
+  let device: MetalDevice
   let allocator: Allocator
   private let queue: any MTLCommandQueue
   private var commands: (any MTLCommandBuffer)?
 
   init(
-    isPrivate: Bool = false,
+    isPrivate: Bool = false, ramBudget: Int = unlimited,
     model change: (inout StandInGPU.Model) -> Void = { _ in },
     settings configure: (inout Settings) -> Void = { _ in }
   ) throws {
@@ -21,7 +22,7 @@ final class Rig {
     configure(&settings)
     gpu = StandInGPU(model, collectsViolations: true)
     queue = try #require(gpu.makeCommandQueue())
-    let device = MetalDevice(gpu: gpu, privateStorage: isPrivate, ramBudget: unlimited)
+    device = MetalDevice(gpu: gpu, privateStorage: isPrivate, ramBudget: ramBudget)
     allocator = try Allocator(device: device, settings: settings)
   }
 

@@ -56,6 +56,20 @@ struct StandInTests {
     withExtendedLifetime(heaps) {}
   }
 
+  @Test func objectsToAnOpenEncoderAtACommitAndToAHandlerAfterIt() throws {
+    let commands = try #require(autoreleasepool { gpu.makeCommandQueue()?.makeCommandBuffer() })
+    let encoder = autoreleasepool { commands.makeBlitCommandEncoder() }
+    commands.commit()
+    encoder?.endEncoding()
+    commands.commit()
+    commands.addCompletedHandler { _ in }
+    commands.waitUntilCompleted()
+    #expect(
+      gpu.violations == [
+        "commit() on a command buffer that is encoding", "handler added after the commit",
+      ])
+  }
+
   @Test func objectsToReleasingAHeapInUse() {
     var heap = makeHeap()
     let buffer = place(256, at: 0, in: heap)

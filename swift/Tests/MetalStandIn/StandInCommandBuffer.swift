@@ -1,6 +1,13 @@
 import Glibc
 import Synchronization
 
+/// Encodes a kernel that is given the buffer's bare address, so that nothing retains the buffer.
+public func fillByAddress(
+  with encoder: any MTLBlitCommandEncoder, buffer: any MTLBuffer, range: Range<Int>, value: UInt8
+) {
+  (encoder as! StandInCommandBuffer).fill(addressOf: buffer, range: range, value: value)
+}
+
 /// It is its own encoder. It holds the buffers that it uses from encoding until completion, and
 /// wires the whole of their heaps to run. If those pass the working set, none of it runs.
 final class StandInCommandBuffer: MTLCommandBuffer, MTLBlitCommandEncoder, @unchecked Sendable {
@@ -51,6 +58,16 @@ final class StandInCommandBuffer: MTLCommandBuffer, MTLBlitCommandEncoder, @unch
     operations.append { memset(start, Int32(value), range.count) }
   }
 
+  func fill(addressOf buffer: any MTLBuffer, range: Range<Int>, value: UInt8) {
+    guard let start = use(buffer, range, retains: false) else { return }
+    let (memory, gpu) = ((buffer as! StandInBuffer).memory, queue.gpu)
+    operations.append { [unowned memory] in
+      let isThere = gpu.expect(
+        !memory.isDiscarded.withLock { $0 }, "memory released under a kernel")
+      if isThere { memset(start, Int32(value), range.count) }
+    }
+  }
+
   func copy(
     from sourceBuffer: any MTLBuffer, sourceOffset: Int, to destinationBuffer: any MTLBuffer,
     destinationOffset: Int, size: Int
@@ -64,11 +81,9 @@ final class StandInCommandBuffer: MTLCommandBuffer, MTLBlitCommandEncoder, @unch
   func run() {
     let conduct = queue.gpu.conduct
     let status = execute(conduct)
-    if conduct.flaw != .hidesStatus { outcome.withLock { $0 = status } }
-    after(conduct.flaw == .runsHandlersLate ? 200_000 : 0) { [self] in
-      for handler in handlers { handler(self) }
-      handlers = []
-    }
+    outcome.withLock { $0 = conduct.flaw == .hidesStatus ? .notEnqueued : status }
+    for handler in handlers { handler(self) }
+    handlers = []
     after(conduct.flaw == .releasesLate ? 500_000 : conduct.microsecondsToRelease) { [self] in
       (retained, wired) = ([], [:])
     }
@@ -79,7 +94,7 @@ final class StandInCommandBuffer: MTLCommandBuffer, MTLBlitCommandEncoder, @unch
     let needed =
       conduct.flaw == .wiresEverything
       ? queue.gpu.currentAllocatedSize : wired.values.reduce(0) { $0 + $1.size }
-    guard needed <= queue.gpu.recommendedMaxWorkingSetSize else {
+    guard needed <= queue.gpu.recommendedMaxWorkingSetSize, conduct.flaw != .losesWork else {
       return conduct.flaw == .hidesFailures ? .completed : .error
     }
     let duration = conduct.microsecondsPerOperation * UInt32(operations.count)
@@ -97,12 +112,14 @@ final class StandInCommandBuffer: MTLCommandBuffer, MTLBlitCommandEncoder, @unch
     }
   }
 
-  private func use(_ buffer: any MTLBuffer, _ range: Range<Int>) -> UnsafeMutableRawPointer? {
+  private func use(_ buffer: any MTLBuffer, _ range: Range<Int>, retains: Bool = true)
+    -> UnsafeMutableRawPointer?
+  {
     let buffer = buffer as! StandInBuffer
     guard advance(from: .encoding, to: .encoding),
       queue.gpu.expect(!range.isEmpty && range.upperBound <= buffer.length, "range outside buffer")
     else { return nil }
-    if retainsBuffers { retained.append(buffer) }
+    if retains && retainsBuffers { retained.append(buffer) }
     wired[ObjectIdentifier(buffer.memory)] = buffer.memory
     return buffer.start + range.lowerBound
   }

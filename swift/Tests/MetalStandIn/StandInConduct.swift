@@ -17,9 +17,10 @@ extension StandInGPU {
     case releasesLate
     case keepsHeaps
     case hidesStatus
-    case runsHandlersLate
     case runsOnlyWhenAwaited
     case hidesFailures
     case wiresEverything
+    /// As when other processes have taken the RAM that Metal can wire.
+    case losesWork
   }
 }

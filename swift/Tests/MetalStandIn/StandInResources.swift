@@ -9,6 +9,8 @@ final class StandInMemory: @unchecked Sendable {
   let options: MTLResourceOptions
   /// The ranges of the buffer objects placed here, in order. Live and busy buffers are among them.
   let placed = Mutex<[Range<Int>]>([])
+  /// Its owner has gone, so on a Mac its pages would have too.
+  let isDiscarded = Mutex(false)
 
   init?(gpu: StandInGPU, size: Int, options: MTLResourceOptions) {
     guard gpu.count(size, options: options) else { return nil }
@@ -60,6 +62,7 @@ final class StandInHeap: MTLHeap {
 
   deinit {
     memory.gpu.expect(memory.placed.withLock(\.isEmpty), "heap released while in use")
+    memory.isDiscarded.withLock { $0 = true }
     memory.gpu.countReleasedHeap(size: size, wasEmptied: purgeableState == .empty)
   }
 
@@ -96,7 +99,13 @@ final class StandInBuffer: MTLBuffer {
     (self.memory, self.bytes, self.owner, isPlaced) = (memory, bytes, owner, owner != nil)
   }
 
-  deinit { if isPlaced { memory.remove(at: bytes.lowerBound) } }
+  deinit {
+    if isPlaced {
+      memory.remove(at: bytes.lowerBound)
+    } else {
+      memory.isDiscarded.withLock { $0 = true }
+    }
+  }
 
   var length: Int { bytes.count }
   var heap: (any MTLHeap)? { owner }

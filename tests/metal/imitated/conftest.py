@@ -28,10 +28,3 @@ def gpu():
 
     yield conduct
     conduct()
-
-
-@pytest.fixture(params=[13, 16], ids="commits-as-2.{}".format)
-def either_torch(request, stand_in):
-    stand_in.stand_in_commit_as_torch(request.param)
-    yield
-    stand_in.stand_in_commit_as_torch(13)

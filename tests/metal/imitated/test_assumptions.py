@@ -16,10 +16,10 @@ BREAKS = {
     "retained_in_flight": ("retainsNothing", "looked idle"),
     "released_when_done": ("releasesLate", "still retained"),
     "heaps_come_back": ("keepsHeaps", "lowered Metal's count by 0"),
-    "readable_status": ("hidesStatus", "no completion handler"),
+    "completion_handlers": ("hidesStatus", "no completion handler"),
     "early_commits": ("runsOnlyWhenAwaited", "brought no memory back"),
-    "failure_at_synchronize": ("runsHandlersLate", "returned before"),
-    "paging_by_operator": ("wiresEverything", "MPS backend out of memory"),
+    "failure_at_synchronize": ("", "did not raise"),
+    "paging_by_operator": ("wiresEverything", "did not run"),
     "loud_failure": ("hidesFailures", "wrong bytes, with no error"),
 }
 CHECKS = [*assumptions.CHECKS, *assumptions.BEYOND_RAM]
@@ -34,11 +34,12 @@ def is_clean():
     return metalheap.stats("mps").held == 0
 
 
-@pytest.mark.filterwarnings("ignore:metalheap cannot tell")
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
 def test_a_broken_assumption_is_found(check, gpu, monkeypatch):
     flaw, complaint = BREAKS[check.__name__]
     install = metalheap.install
+    if check is assumptions.failure_at_synchronize:
+        monkeypatch.setenv("METAL_STAND_IN_DROPS_FAILURES", "1")
 
     def install_then_break(*arguments, **settings):
         """Some flaws would fail install()'s own trial, and one matters only to that."""

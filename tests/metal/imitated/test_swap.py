@@ -1,6 +1,7 @@
 """The checks around the swap, and what must happen at a process's start and end."""
 
 import os
+import warnings
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import torch
 
 import metalheap
 from metalheap._autoload import autoload
+from metalheap._doctor.in_torch import has_device
+from metalheap._torch import default_device
 from metalheap._torch import mps as backend
 from support import run_python
 
@@ -40,8 +43,17 @@ def other_torch(tmp_path):
 
 def test_an_unchecked_header_is_refused_by_name(unloaded, monkeypatch, other_torch):
     monkeypatch.setattr(torch, "__file__", other_torch)
-    only_that = r"checked: ATen/mps/MPSStream.h \([0-9a-f]{16}\)\. Install one of 2\.13\.0"
+    only_that = r"checked: ATen/mps/MPSStream.h \([0-9a-f]{16}\)\. Run `pip install torch==2\.16"
     with pytest.raises(metalheap.InstallError, match=only_that):
+        metalheap.install("mps")
+    assert_stock_serves()
+
+
+def test_an_older_torch_is_told_which_to_install(unloaded, monkeypatch, other_torch):
+    monkeypatch.setattr(torch, "__file__", other_torch)
+    monkeypatch.setattr(torch, "__version__", "2.15.0")
+    cure = r"needs torch 2\.16\.0 or later, and 2\.15\.0 is installed\. Run `pip install torch==2"
+    with pytest.raises(metalheap.InstallError, match=cure):
         metalheap.install("mps")
     assert_stock_serves()
 
@@ -53,7 +65,7 @@ def test_a_torch_without_headers_is_refused(unloaded, monkeypatch, tmp_path):
 
 
 def test_any_version_with_checked_headers_is_accepted(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.13.7.dev20261001")
+    monkeypatch.setattr(torch, "__version__", "2.16.7.dev20261001")
     monkeypatch.setattr(backend, "_compile", lambda: "compiled")
     assert backend.build() == "compiled"
 
@@ -67,7 +79,9 @@ def test_under_the_switch_an_unchecked_torch_warns_once_and_keeps_stock(
     with pytest.warns(RuntimeWarning, match="metalheap is off.*MPSStream.h") as warned:
         autoload()
         autoload()  # As a worker would, with the environment that it inherits.
-    assert len(warned) == 1
+    (warning,) = warned
+    text = warnings.formatwarning(warning.message, RuntimeWarning, warning.filename, warning.lineno)
+    assert text.count("\n") == 1
     assert_stock_serves()
     with pytest.raises(metalheap.InstallError, match="not been checked"):
         metalheap.install("mps")
@@ -91,6 +105,38 @@ def test_a_failed_trial_restores_the_stock_allocator(monkeypatch, add, cause):
         patch.setattr(torch.Tensor, "__add__", add)
         metalheap.install("mps")
     assert_stock_serves()
+
+
+def test_a_gpu_that_stock_cannot_use_counts_as_absent(monkeypatch):
+    monkeypatch.setenv("METAL_STAND_IN_STOCK_FAILS", "1")
+    assert torch.backends.mps.is_available() and not has_device("metal")
+    assert default_device() == "cpu"
+    with pytest.raises(metalheap.InstallError, match=r"cannot use this machine's GPU.*\(stock\)"):
+        metalheap.install("mps")
+
+
+def test_without_fences_the_switch_warns_and_keeps_stock(gpu, monkeypatch):
+    monkeypatch.setattr(os, "environ", {**os.environ, "METALHEAP": "1"})
+    gpu(flaw="hidesStatus")
+    with pytest.warns(RuntimeWarning, match="metalheap is off.*no completion handler"):
+        autoload()
+    gpu()
+    assert_stock_serves()
+
+
+def test_a_torch_that_does_not_commit_when_asked_is_named(monkeypatch):
+    monkeypatch.setenv("METAL_STAND_IN_PROFILING", "1")
+    with pytest.warns(RuntimeWarning, match="does not commit early"):
+        metalheap.install("mps")
+    assert (torch.ones(2).to("mps") + 1).tolist() == [2, 2]
+    metalheap.uninstall("mps")
+
+
+def test_an_error_class_that_cannot_be_patched_is_named(monkeypatch):
+    monkeypatch.setattr(torch, "OutOfMemoryError", MemoryError)
+    with pytest.warns(RuntimeWarning, match="is raised as torch.OutOfMemoryError"):
+        metalheap.install("mps")
+    metalheap.uninstall("mps")
 
 
 def test_a_singleton_of_another_class_is_left_alone():

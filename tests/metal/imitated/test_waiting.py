@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -21,11 +22,7 @@ def new(size):
 
 
 @pytest.fixture(autouse=True)
-def has_waited_little(installed):
-    """Short batches are only for a program that seldom waits, and earlier tests wait by chance."""
-    stats = allocator_for("mps").stats()
-    for _ in range(16 * (stats["waits"] + 32) - stats["allocations"]):
-        new(1)
+def fresh_peaks(installed):
     metalheap.empty_cache("mps")
     metalheap.reset_peak_stats("mps")
 
@@ -74,7 +71,7 @@ def generate():
 
 
 @pytest.mark.parametrize("program", [train, generate])
-def test_held_stays_near_live_with_the_gpu_far_behind(either_torch, gpu, program):
+def test_held_stays_near_live_with_the_gpu_far_behind(gpu, program):
     """Threads make these figures vary, so the exact targets are left to replays."""
     gpu(microseconds_per_operation=100, microseconds_to_release=100)
     before = allocator_for("mps").stats()
@@ -93,36 +90,62 @@ def roomy(installed):
     new(96 * MIB)
 
 
-def test_work_is_committed_early_as_memory_in_flight_builds_up(roomy, gpu, stand_in):
+def test_work_is_committed_early_but_never_inside_a_request(roomy, gpu, stand_in):
     gpu(is_paused=True)
-    for step in range(16):
-        used(2 * MIB + step * MIB // 4)
-    assert stand_in.stand_in_unfinished() > 0
+    used(8 * MIB)
+    tensor = new(MIB)
+    assert stand_in.stand_in_unfinished(0) == 0
+    tensor.fill_(1)
+    assert stand_in.stand_in_unfinished(0) == 1
     gpu()
 
 
-def test_a_graph_commits_early_where_no_request_can(roomy, gpu, stand_in):
-    gpu(is_paused=True)
-    tensors = [used(4 * MIB) for _ in range(16)]
-    stand_in.stand_in_run_empty_graph()
-    assert stand_in.stand_in_unfinished() == 0
-    tensors.clear()
-    stand_in.stand_in_run_empty_graph()
-    assert stand_in.stand_in_unfinished() == 1
-    gpu()
+def test_an_encoder_held_across_a_request_is_not_ended(gpu):
+    gpu(microseconds_per_operation=300)
+    make = torch.ops.stand_in.make_with_encoder_held
+    waits = allocator_for("mps").stats()["waits"]
+    ends = [make(8 * MIB + mark * MIB, mark)[:4].clone() for mark in range(40)]
+    assert [end.tolist() for end in ends] == [[mark] * 4 for mark in range(40)]
+    assert allocator_for("mps").stats()["waits"] > waits
 
 
 def test_a_wait_leaves_the_newer_command_buffers_to_the_gpu(gpu, stand_in):
-    tensors = [new(8 * MIB) for _ in range(8)]
+    tensors, small = [new(8 * MIB) for _ in range(8)], new(4)
     gpu(microseconds_per_operation=100_000)
-    while tensors:
+    for _ in range(2):
         tensors.pop()[-4:].fill_(1)
-        stand_in.stand_in_run_empty_graph()
+        small = small.clone()
     held = metalheap.stats("mps").held
     new(6 * MIB)
     assert metalheap.stats("mps").held <= held
-    assert stand_in.stand_in_unfinished() > 0
+    assert stand_in.stand_in_unfinished(0) > 0
     gpu()
+
+
+def test_no_heap_is_released_under_a_kernel_that_holds_a_bare_address(gpu, stand_in):
+    gpu(is_paused=True)
+    torch.ops.stand_in.fill_by_address(new(8 * MIB), 1)
+    metalheap.empty_cache("mps")
+    held = metalheap.stats("mps").held
+    gpu()
+    torch.mps.synchronize()
+    metalheap.empty_cache("mps")
+    assert (held, metalheap.stats("mps").held) == (8 * MIB, 0)
+
+
+def test_nor_under_one_on_a_recorded_stream(gpu, stand_in):
+    tensor = new(8 * MIB)
+    stand_in.stand_in_set_stream(1)
+    torch.ops.stand_in.fill_by_address(tensor, 1)
+    torch.ops.stand_in.record_stream(tensor)
+    other = new(1)
+    del tensor
+    metalheap.empty_cache("mps")
+    assert metalheap.stats("mps").in_flight == 8 * MIB
+    for _ in range(16):
+        other.fill_(1)
+    stand_in.stand_in_set_stream(0)
+    assert eventually(lambda: metalheap.stats("mps").in_flight == 0)
 
 
 def test_requests_on_the_queue_are_waited_for_at_the_safe_ones_before(gpu, stand_in):
@@ -137,12 +160,60 @@ def test_requests_on_the_queue_are_waited_for_at_the_safe_ones_before(gpu, stand
     assert stats.peak_held <= weights.nbytes + 6 * size
 
 
-def test_a_wait_reaches_the_work_of_another_stream(gpu, stand_in):
+def test_a_flush_waits_for_another_stream_but_does_not_commit_it(gpu, stand_in):
+    metalheap.set_memory_limit("80MiB", "mps")
+    gpu(microseconds_per_operation=20_000)
     stand_in.stand_in_set_stream(1)
     used(64 * MIB)
+    kept = used(1000), used(1000)
     stand_in.stand_in_set_stream(0)
+    commits = stand_in.stand_in_commits(1)
     new(48 * MIB)
-    assert metalheap.stats("mps").peak_held < 112 * MIB
+    assert metalheap.stats("mps").peak_held <= 80 * MIB
+    assert stand_in.stand_in_commits(1) == commits
+    torch.mps.synchronize()
+    assert [int(each[-1]) for each in kept] == [1000 % 251] * 2
+
+
+def test_two_threads_on_their_own_streams_under_a_limit(gpu, stand_in):
+    """Each casts as it reads, for which torch waits outside the stream's queue."""
+    metalheap.set_memory_limit("40MiB", "mps")
+    gpu(microseconds_per_operation=100)
+    flushes = metalheap.stats("mps").flushes
+
+    def work(stream):
+        stand_in.stand_in_set_stream(stream)
+        choices, wrong = random.Random(stream), 0
+        for _ in range(60):
+            sizes = [choices.randrange(2 * MIB, 16 * MIB) for _ in range(4)]
+            ends = torch.cat([used(size)[-1:].clone() for size in sizes])
+            wrong += ends.to("cpu", torch.int32).tolist() != [size % 251 for size in sizes]
+        return wrong
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(work, [1, 2])) == [0, 0]
+    assert metalheap.stats("mps").flushes > flushes
+
+
+def test_a_request_adds_no_handler_while_another_thread_waits_on_the_same_stream(gpu, stand_in):
+    gpu(is_paused=True)
+    tensor = used(1000)
+    with ThreadPoolExecutor(1) as thread:
+        read = thread.submit(lambda: tensor[-1:].to("cpu", torch.int32).item())
+        assert eventually(lambda: stand_in.stand_in_unfinished(0) == 1)
+        new(1000)
+        gpu()
+        assert read.result() == 1000 % 251
+
+
+def test_a_buffer_with_a_leaked_reference_is_still_reused():
+    metalheap.set_memory_limit("32MiB", "mps")
+    buffer = ctypes.c_void_p(used(8 * MIB).data_ptr())
+    ctypes.CDLL(None).mh_stand_in_retain(buffer)
+    for _ in range(3):
+        torch.mps.empty_cache()
+        assert used(8 * MIB).data_ptr() == buffer.value
+    ctypes.CDLL(None).mh_stand_in_release(buffer)
 
 
 def test_work_that_never_ends_is_given_up(gpu):
@@ -186,7 +257,7 @@ def test_ctrl_c_ends_a_wait_at_the_limit(gpu, stand_in):
     stuck_for_good = threading.Timer(30, gpu)
 
     def press_once_waiting():
-        eventually(lambda: stand_in.stand_in_unfinished() > 0)
+        eventually(lambda: stand_in.stand_in_unfinished(0) > 0)
         os.kill(os.getpid(), signal.SIGINT)
 
     stuck_for_good.start()

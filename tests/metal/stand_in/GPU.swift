@@ -1,7 +1,6 @@
 // C entry points to the stand-in, for the imitation of torch's MPS backend beside this file.
 // The test library exports them because their names start with mh_.
 import Metal
-import Synchronization
 
 private let gpu = StandInGPU.system
 
@@ -9,33 +8,8 @@ private func object<Object>(at address: UnsafeRawPointer) -> Object {
   Unmanaged<AnyObject>.fromOpaque(address).takeUnretainedValue() as! Object
 }
 
-/// A command queue and its open command buffer, as in torch's `MPSStream`.
-private final class CommandStream: @unchecked Sendable {
-  let queue = gpu.makeCommandQueue()!
-  let unfinished = Mutex(0)
-  private var commands: (any MTLCommandBuffer)?
-
-  var open: any MTLCommandBuffer {
-    commands = commands ?? autoreleasepool { queue.makeCommandBuffer() }
-    return commands!
-  }
-
-  func encode(_ body: (any MTLBlitCommandEncoder) -> Void) {
-    autoreleasepool {
-      guard let encoder = open.makeBlitCommandEncoder() else { return }
-      body(encoder)
-      encoder.endEncoding()
-    }
-  }
-
-  func commit(andWait waits: Bool) {
-    let committed = open
-    commands = nil
-    unfinished.withLock { $0 += 1 }
-    committed.addCompletedHandler { [self] _ in unfinished.withLock { $0 -= 1 } }
-    committed.commit()
-    if waits { committed.waitUntilCompleted() }
-  }
+private func owned(_ make: () -> AnyObject?) -> UnsafeMutableRawPointer? {
+  autoreleasepool { make().map { Unmanaged.passRetained($0).toOpaque() } }
 }
 
 /// `flaw` is the name of a `StandInGPU.Flaw`, or empty.
@@ -63,11 +37,12 @@ public func standInWarnOfPressure() { simulateMemoryPressure(.warning) }
 
 @_cdecl("mh_stand_in_make_buffer")
 public func standInMakeBuffer(length: Int) -> UnsafeMutableRawPointer? {
-  autoreleasepool {
-    gpu.makeBuffer(length: length, options: []).map {
-      Unmanaged<AnyObject>.passRetained($0).toOpaque()
-    }
-  }
+  owned { gpu.makeBuffer(length: length, options: []) }
+}
+
+@_cdecl("mh_stand_in_retain")
+public func standInRetain(_ address: UnsafeRawPointer) {
+  _ = Unmanaged<AnyObject>.fromOpaque(address).retain()
 }
 
 @_cdecl("mh_stand_in_release")
@@ -85,45 +60,55 @@ public func standInContents(_ buffer: UnsafeRawPointer) -> UnsafeMutableRawPoint
   autoreleasepool { (object(at: buffer) as any MTLBuffer).contents() }
 }
 
-@_cdecl("mh_stand_in_make_stream")
-public func standInMakeStream() -> UnsafeMutableRawPointer {
-  Unmanaged.passRetained(CommandStream()).toOpaque()
+@_cdecl("mh_stand_in_make_queue")
+public func standInMakeQueue() -> UnsafeMutableRawPointer? { owned { gpu.makeCommandQueue() } }
+
+@_cdecl("mh_stand_in_make_commands")
+public func standInMakeCommands(queue: UnsafeRawPointer) -> UnsafeMutableRawPointer? {
+  owned { (object(at: queue) as any MTLCommandQueue).makeCommandBuffer() }
+}
+
+@_cdecl("mh_stand_in_make_encoder")
+public func standInMakeEncoder(commands: UnsafeRawPointer) -> UnsafeMutableRawPointer? {
+  owned { (object(at: commands) as any MTLCommandBuffer).makeBlitCommandEncoder() }
+}
+
+@_cdecl("mh_stand_in_end_encoding")
+public func standInEndEncoding(encoder: UnsafeRawPointer) {
+  (object(at: encoder) as any MTLBlitCommandEncoder).endEncoding()
 }
 
 @_cdecl("mh_stand_in_fill")
 public func standInFill(
-  stream: UnsafeRawPointer, buffer: UnsafeRawPointer, offset: Int, size: Int, value: UInt8
+  encoder: UnsafeRawPointer, buffer: UnsafeRawPointer, offset: Int, size: Int, value: UInt8,
+  byAddress: Bool
 ) {
-  (object(at: stream) as CommandStream).encode {
-    $0.fill(buffer: object(at: buffer), range: offset..<offset + size, value: value)
+  let (encoder, range) = (object(at: encoder) as any MTLBlitCommandEncoder, offset..<offset + size)
+  if byAddress {
+    fillByAddress(with: encoder, buffer: object(at: buffer), range: range, value: value)
+  } else {
+    encoder.fill(buffer: object(at: buffer), range: range, value: value)
   }
 }
 
 @_cdecl("mh_stand_in_copy")
 public func standInCopy(
-  stream: UnsafeRawPointer, source: UnsafeRawPointer, sourceOffset: Int, target: UnsafeRawPointer,
+  encoder: UnsafeRawPointer, source: UnsafeRawPointer, sourceOffset: Int, target: UnsafeRawPointer,
   targetOffset: Int, size: Int
 ) {
-  (object(at: stream) as CommandStream).encode {
-    $0.copy(
-      from: object(at: source), sourceOffset: sourceOffset, to: object(at: target),
-      destinationOffset: targetOffset, size: size)
-  }
+  (object(at: encoder) as any MTLBlitCommandEncoder).copy(
+    from: object(at: source), sourceOffset: sourceOffset, to: object(at: target),
+    destinationOffset: targetOffset, size: size)
 }
 
 @_cdecl("mh_stand_in_commit")
-public func standInCommit(stream: UnsafeRawPointer, waits: Bool) {
-  (object(at: stream) as CommandStream).commit(andWait: waits)
+public func standInCommit(commands: UnsafeRawPointer) {
+  (object(at: commands) as any MTLCommandBuffer).commit()
 }
 
-@_cdecl("mh_stand_in_unfinished")
-public func standInUnfinished(stream: UnsafeRawPointer) -> Int {
-  (object(at: stream) as CommandStream).unfinished.withLock { $0 }
-}
-
-@_cdecl("mh_stand_in_open_commands")
-public func standInOpenCommands(stream: UnsafeRawPointer) -> UnsafeMutableRawPointer {
-  Unmanaged<AnyObject>.passUnretained((object(at: stream) as CommandStream).open).toOpaque()
+@_cdecl("mh_stand_in_wait")
+public func standInWait(commands: UnsafeRawPointer) {
+  (object(at: commands) as any MTLCommandBuffer).waitUntilCompleted()
 }
 
 @_cdecl("mh_stand_in_add_handler")
@@ -139,10 +124,4 @@ public func standInAddHandler(
 @_cdecl("mh_stand_in_status")
 public func standInStatus(commands: UnsafeRawPointer) -> UInt {
   (object(at: commands) as any MTLCommandBuffer).status.rawValue
-}
-
-@_cdecl("mh_stand_in_error_code")
-public func standInErrorCode(commands: UnsafeRawPointer) -> UInt {
-  ((object(at: commands) as any MTLCommandBuffer).error as? MTLCommandBufferError)?.code.rawValue
-    ?? 0
 }

@@ -3,6 +3,7 @@
 // CPU does the rest.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/MPSHooksInterface.h>
 #include <ATen/mps/MPSAllocatorInterface.h>
 #include <ATen/native/CPUFallback.h>
@@ -32,7 +33,7 @@ struct MPSHooks : at::MPSHooksInterface {
     static const at::Generator generator = at::detail::createCPUGenerator();
     return generator;
   }
-  void deviceSynchronize() const override { wait_for(getCurrentMPSStream()); }
+  void deviceSynchronize() const override { wait_for_every_stream(); }
   void emptyCache() const override { getIMPSAllocator()->emptyCache(); }
   size_t getCurrentAllocatedMemory() const override {
     return getIMPSAllocator()->getCurrentAllocatedMemory();
@@ -54,9 +55,16 @@ struct Guard : c10::impl::NoOpDeviceGuardImpl<c10::DeviceType::MPS> {
   c10::Stream getStream(c10::Device) const noexcept override {
     return getCurrentMPSStream()->unwrap();
   }
-  c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(getDevice()); }
+  c10::Stream getNewStream(c10::Device, int) const override {
+    return at::mps::getStreamFromPool()->unwrap();
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
+    const c10::Stream previous = getStream(getDevice());
+    at::mps::setCurrentMPSStream(at::mps::getStreamByID(stream.id()));
+    return previous;
+  }
   void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
-  void synchronizeDevice(c10::DeviceIndex) const override { wait_for(getCurrentMPSStream()); }
+  void synchronizeDevice(c10::DeviceIndex) const override { wait_for_every_stream(); }
   void block(void*, const c10::Stream&) const override {}
 };
 
@@ -86,15 +94,18 @@ Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
 
 Tensor& copy(Tensor& target, const Tensor& source, bool) {
   if (target.numel() == 0) return target;
+  // torch's own copy, when it has a cast to do, waits outside the stream's queue.
+  if (!target.is_mps() && target.dtype() != source.dtype()) {
+    getCurrentMPSStream()->synchronize(at::mps::SyncType::COMMIT_AND_WAIT);
+  }
   if (!target.is_mps() || !source.is_mps() || !target.is_contiguous() || !source.is_contiguous() ||
       target.dtype() != source.dtype() || target.sizes() != source.sizes()) {
     on_cpu(target).copy_(on_cpu(source));
     return target;
   }
-  auto* stream = getCurrentMPSStream();
-  encode_kernel(stream, [&] {
-    mh_stand_in_copy(stream->commandQueue(), source.storage().data(), byte_offset(source),
-                     target.storage().data(), byte_offset(target), target.nbytes());
+  encode(getCurrentMPSStream(), at::mps::SyncType::NONE, [&](void* encoder) {
+    mh_stand_in_copy(encoder, source.storage().data(), byte_offset(source), target.storage().data(),
+                     byte_offset(target), target.nbytes());
   });
   return target;
 }
@@ -106,9 +117,9 @@ Tensor& fill(Tensor& target, const at::Scalar& value) {
     return target;
   }
   auto* stream = getCurrentMPSStream();
-  encode_kernel(stream, [&] {
-    mh_stand_in_fill(stream->commandQueue(), target.storage().data(), byte_offset(target),
-                     target.nbytes(), value.toByte());
+  on_queue(stream, [&] {
+    mh_stand_in_fill(stream->commandEncoder(), target.storage().data(), byte_offset(target),
+                     target.nbytes(), value.toByte(), false);
   });
   return target;
 }
@@ -121,12 +132,11 @@ Tensor join(const at::ITensorListRef& parts, int64_t) {
     size += part.numel();
   }
   const Tensor whole = parts.front().new_empty({size});
-  auto* stream = getCurrentMPSStream();
-  encode_graph(stream, [&] {
+  encode(getCurrentMPSStream(), at::mps::SyncType::COMMIT_ADAPTIVE, [&](void* encoder) {
     size_t offset = 0;
     for (const Tensor& part : parts) {
-      mh_stand_in_copy(stream->commandQueue(), part.storage().data(), byte_offset(part),
-                       whole.storage().data(), offset, part.nbytes());
+      mh_stand_in_copy(encoder, part.storage().data(), byte_offset(part), whole.storage().data(),
+                       offset, part.nbytes());
       offset += part.nbytes();
     }
   });
@@ -144,6 +154,9 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 const bool is_registered = (c10::SetAllocator(c10::DeviceType::MPS, getIMPSAllocator()), true);
+
+// torch allows one accelerator. It keeps the first CUDA hooks that it finds, and has none just yet.
+const bool has_cuda = at::detail::getCUDAHooks().isBuilt();
 
 }  // namespace
 

@@ -34,15 +34,11 @@ void objc_autoreleasePoolPop(void*) { --pool_depth; }
 
 const char* sel_registerName(const char* name) { return name; }
 
-// An NSError is played by its code.
 uintptr_t objc_msgSend(void* receiver, const char* name, void* argument) {
   const std::string_view selector = name;
   if (!receiver) return 0;
-  if (selector == "contents") return uintptr_t(mh_stand_in_contents(receiver));
-  if (selector == "rootCommandBuffer") return uintptr_t(mh_stand_in_open_commands(receiver));
+  if (selector == "rootCommandBuffer") return uintptr_t(static_cast<Commands*>(receiver)->root);
   if (selector == "status") return mh_stand_in_status(receiver);
-  if (selector == "error") return mh_stand_in_error_code(receiver);
-  if (selector == "code") return uintptr_t(receiver);
   TORCH_INTERNAL_ASSERT(selector == "addCompletedHandler:", "unrecognized selector ", selector);
   mh_stand_in_add_handler(receiver, _Block_copy(argument), &run_handler);
   return 0;
@@ -55,7 +51,7 @@ void stand_in_run_on_completion(void (*work)()) {
     const Handler handler = ^(void*) {
       work();
     };
-    objc_msgSend(mh_stand_in_open_commands(stream->commandQueue()),
+    objc_msgSend(static_cast<Commands*>(stream->commandBuffer())->root,
                  "addCompletedHandler:", reinterpret_cast<void*>(handler));
   });
 }

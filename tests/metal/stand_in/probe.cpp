@@ -46,6 +46,24 @@ TORCH_LIBRARY(stand_in, ops) {
   ops.def("record_stream", [](const at::Tensor& tensor) {
     it().recordStream(tensor.storage().data_ptr(), at::mps::getCurrentMPSStream()->unwrap());
   });
+  // Two kernels as an extension might write them.
+  ops.def("fill_by_address", [](const at::Tensor& tensor, int64_t value) {
+    auto* stream = at::mps::getCurrentMPSStream();
+    on_queue(stream, [&] {
+      mh_stand_in_fill(stream->commandEncoder(), tensor.storage().data(), 0, 4, value, true);
+    });
+  });
+  ops.def("make_with_encoder_held", [](int64_t size, int64_t value) {
+    auto* stream = at::mps::getCurrentMPSStream();
+    void* encoder = stream->commandEncoder();
+    // So that a late use is reported, and is no use after free.
+    mh_stand_in_retain(encoder);
+    const auto tensor = at::empty({size}, at::device(at::kMPS).dtype(at::kByte));
+    on_queue(stream,
+             [&] { mh_stand_in_fill(encoder, tensor.storage().data(), 0, 4, value, false); });
+    mh_stand_in_release(encoder);
+    return tensor;
+  });
   ops.def("record_event", [](Address buffer) { return it().recordEvents({pointer(buffer)}); });
   ops.def("wait_for_event", [](Address buffer) { return it().waitForEvents({pointer(buffer)}); });
   ops.def("free_inactive", [] { it().freeInactiveBuffers(); });

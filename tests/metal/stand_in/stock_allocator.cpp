@@ -68,7 +68,8 @@ c10::DataPtr make(size_t size) {
   const std::lock_guard lock(stock().mutex);
   void* buffer = nullptr;
   if (size > 0) {
-    TORCH_CHECK(mh_stand_in_allocated_size() + size <= limit(stock().high),
+    const bool is_broken = std::getenv("METAL_STAND_IN_STOCK_FAILS");
+    TORCH_CHECK(!is_broken && mh_stand_in_allocated_size() + size <= limit(stock().high),
                 "MPS backend out of memory (stock)");
     buffer = mh_stand_in_make_buffer(size);
     stock().blocks[buffer] = {size, ++stock().last_id, {}};
@@ -126,7 +127,7 @@ struct MPSAllocator : IMPSAllocator {
   }
   bool waitForEvents(ArrayRef<const void*>) const override { return false; }
   void freeInactiveBuffers() const override {}
-  void emptyCache(c10::MempoolId_t) override { wait_for(getDefaultMPSStream()); }
+  void emptyCache(c10::MempoolId_t) override { wait_for_every_stream(); }
 
   void setLowWatermarkRatio(double ratio) const override { stock().set_low(ratio); }
   void setHighWatermarkRatio(double ratio) const override { stock().set_high(ratio); }

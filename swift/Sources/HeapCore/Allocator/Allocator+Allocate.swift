@@ -90,7 +90,9 @@ extension Allocator {
       requested: requested, size: size,
       span: pool == 0 && !watchlist.hasMoved ? budget.span(ofBlock: size) : size,
       stream: hasQueue ? stream : 0, pool: pool,
-      kind: Arena.Kind(isLarge: isLarge, backing: .resident, policy: settings.policy.name),
+      kind: Arena.Kind(
+        isLarge: isLarge, backing: .resident, policy: settings.policy.name,
+        isDedicated: settings.policy.dedicates(size, from: settings.largeAllocThreshold)),
       owner: owner)
   }
 

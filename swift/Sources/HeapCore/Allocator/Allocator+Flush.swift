@@ -22,6 +22,7 @@ extension Allocator {
   func shouldFlush(_ attempt: Attempt) -> Bool {
     // Other threads may take what a flush frees, so go on for a while if flushes free anything.
     guard attempt.lastFlushHelped, attempt.flushes < 16 else { return false }
+    if pagesRatherThanCommits(attempt) { return false }
     let counts = ledger.counts
     // Past the limit a flush cannot end the shortage, but what is in flight still needs a bound.
     if counts.exceedingSystemRAM && settings.permitExceedingSystemRAM && attempt.refusal == nil {
@@ -53,7 +54,7 @@ extension Allocator {
     lock.lock()
     guard outcome == .done else { return outcome }
     ledger.countFlush(inFlight: bytes)
-    inFlight.reclaim(thorough: true, &store, &ledger)
+    reclaimAfterWait(thorough: true)
     ledger.endExceedingIfWellBelowLimit()
     return .done
   }

@@ -41,6 +41,9 @@ extension Allocator {
   func refreshLimit() {
     let capacity = device.capacity(resident: ledger.counts.resident)
     ledger.setLimit(chosen: settings.memoryLimit, capacity: capacity)
+    if traits.defaultCap != nil, let accounting = abilities.accounting {
+      ledger.setOthers(accounting.outside(heaps: [], resident: ledger.counts.resident).driver)
+    }
     recordLimit()
   }
 }

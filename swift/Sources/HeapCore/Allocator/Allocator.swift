@@ -16,7 +16,7 @@ public final class Allocator: @unchecked Sendable {
   var spillFolderNames = LastingTexts()
   var pagingCallback: ((Int) -> Bool)?
   var flushCallback: (() -> FlushOutcome)?
-  var waitCallback: (() -> WaitOutcome)?
+  var waitCallback: ((_ mayDrain: Bool) -> WaitOutcome)?
   var ownerCallbacks: OwnerCallbacks?
 
   let slabs: SlabCache

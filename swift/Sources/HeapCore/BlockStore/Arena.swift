@@ -2,15 +2,20 @@
 struct Arena: Linked {
   /// What tells a lane's arenas apart.
   struct Kind {
-    static var count: Int { 8 }
+    static var count: Int { 16 }
 
     var isLarge: Bool
     var backing: Backing
     /// Each policy has arenas of its own, and finds them again after a change and back.
     var policy: Policy.Name
+    /// For requests from the `mps` policy's threshold up.
+    var isDedicated = false
 
     @inline(__always)
-    var index: Int { (isLarge ? 1 : 0) | (backing == .spill ? 2 : 0) | (policy == .mps ? 4 : 0) }
+    var index: Int {
+      (isLarge ? 1 : 0) | (backing == .spill ? 2 : 0) | (policy == .mps ? 4 : 0)
+        | (isDedicated ? 8 : 0)
+    }
   }
 
   var previous: Ref<Arena>?

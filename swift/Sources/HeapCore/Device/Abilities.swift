@@ -43,6 +43,11 @@ public protocol BufferMaking: Queueing {
   func releaseBuffer(_ buffer: Address)
   /// Whether queued work still uses the buffer.
   func isBusy(_ buffer: Address) -> Bool
+  /// Whether it stayed busy long after its work had ended, so that no wait will free it.
+  func isLeaked(_ buffer: Address) -> Bool
+  /// Waits briefly for buffers that were busy though their work had ended, and returns false if
+  /// there were none. Called without the lock.
+  func awaitReleases() -> Bool
 }
 
 /// There is slower memory past the limit.

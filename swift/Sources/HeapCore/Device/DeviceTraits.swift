@@ -3,6 +3,9 @@ public struct DeviceTraits: Sendable {
   /// A driver call costs the same for a page of any size. Beyond this, part pages waste over 1%.
   public static var cudaPageSize: Int { 4.mebibytes }
 
+  /// torch's own. macOS ends a process that swaps too much, whatever room its disk has.
+  public static var metalCap: Double { 1.7 }
+
   public var name: String
   /// RAM, GPU memory or the recommended working set: what percentages and watermarks scale.
   public var size: Int
@@ -12,6 +15,9 @@ public struct DeviceTraits: Sendable {
   /// The unit of heap sizes and of commits. A power of two.
   public var pageSize: Int
   public var costs: Costs
+  /// As a multiple of `size`: the most that the process may hold on the device unless a setting says
+  /// more. Where there is one, memory that is not the allocator's counts against any cap.
+  public var defaultCap: Double?
   /// Every heap is one plain buffer, so it cannot be split.
   public var oneBlockPerHeap = false
   /// Whether its resident memory counts in `SharedRAM`.

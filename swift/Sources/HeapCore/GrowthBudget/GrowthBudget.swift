@@ -12,6 +12,9 @@ struct GrowthBudget: ~Copyable {
   private static var graceDivisor: Int { 5 }
   /// Past half the peak, the program would be as well off with an ordinary cache.
   private static var mostSlackDivisor: Int { 2 }
+  /// Whole heaps waste memory beyond their slack, so they get less. A fixed step gets the most,
+  /// since with enough it stops paying rent.
+  private static var mostHeapSlackDivisor: (fixed: Int, varying: Int) { (4, 8) }
   /// Where mapping is dear, this part of the peak saves most of it, and is given at once.
   private static var aliasedSlackDivisor: Int { 128 }
   /// Spilled pages are cheap to keep and dear to replace.
@@ -21,10 +24,14 @@ struct GrowthBudget: ~Copyable {
   private static var fixedStepSlack: (bytes: Int, divisor: Int) { (32.mebibytes, 32) }
   /// More than this in flight hides the places that new blocks should have.
   private static var freeFlight: (bytes: Int, divisor: Int) { (16.mebibytes, 32) }
-  /// A wait that leaves the GPU fed costs little, but it does cost a commit and a sleep.
-  private static var requestsPerWait: Int { 12 }
-  /// A fixed step that flushes buys the room to stop at once, up to this part of the peak.
-  private static var outrightDivisor: Int { 8 }
+  /// A commit takes time too, so a batch of work is ended early only if it keeps this much in flight.
+  private static var smallestBatch: (bytes: Int, divisor: Int) { (2.mebibytes, 64) }
+  /// Near the device's size, a batch that has asked for this part of it is ended, so that it fits.
+  private static var fullBatchDivisor: Int { 16 }
+  /// Saving memory may idle the GPU for one part in this many of its work, and never for more.
+  private static var workPerIdle: Int { 25 }
+  /// Idle time that was not spent is kept for this many flushes, so a quiet hour buys no slow minute.
+  private static var mostSavedFlushes: Int { 100 }
   /// Gaps between blocks are worth a search when they may hold this much, or this part of all.
   private static var fewestGaps: (bytes: Int, divisor: Int) { (8.mebibytes, 32) }
   /// In milliseconds: a program that has been still for this long is no longer watched closely.
@@ -44,9 +51,10 @@ struct GrowthBudget: ~Copyable {
   /// In nanoseconds, as of `creditedWork`.
   private var debt = 0
   private var creditedWork = 0
-  private var boughtOutright = 0
-  /// In bytes allocated: until then, a request that cannot wait is likely to come again.
-  private var waryUntil = 0
+  /// In nanoseconds: the part of the GPU's allowance of idle time that is spent, or has lapsed.
+  private var idleSpent = 0
+  /// The bytes allocated when the latest full batch ended.
+  private var atFullBatch = 0
   private let costs: Costs
   private let pageSize: Int
   private let hasAliases: Bool
@@ -65,7 +73,7 @@ struct GrowthBudget: ~Copyable {
 
   /// The cache has shrunk, so the program earns its slack afresh.
   mutating func startOver(used: Int) {
-    (peak, creeping, debt, boughtOutright) = (Peak(used), CreepingSizes(), 0, 0)
+    (peak, creeping, debt) = (Peak(used), CreepingSizes(), 0)
   }
 
   // MARK: Buying
@@ -74,7 +82,7 @@ struct GrowthBudget: ~Copyable {
   mutating func allowance(
     _ backing: Backing, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
   ) -> Int {
-    max(0, ceiling(adding: 0, backing, store, ledger) - ledger.counts.held)
+    max(0, ceiling(backing, store, ledger) - ledger.counts.held)
   }
 
   /// Whether a new heap leaves held within the peak and its slack.
@@ -83,30 +91,38 @@ struct GrowthBudget: ~Copyable {
   )
     -> Bool
   {
-    ledger.counts.held - empty + size <= ceiling(adding: size, .resident, store, ledger)
+    let needed = max(peak.bytes, store.used - ledger.counts.inFlight + size)
+    let slack = min(slack(over: needed, store, ledger), mostHeapSlack(over: needed))
+    return ledger.counts.held - empty + size <= needed + slack
   }
 
-  /// Whether empty heaps may stay beside it. Unless the same sizes will be back, a heap of the wrong
-  /// size is soon pinned where the peak cannot use it.
-  mutating func affordsEmptyHeaps(
-    beside size: Int, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
-  ) -> Bool {
-    peak.isOfFixedStep && affordsHeap(of: size, replacing: 0, store, ledger)
-  }
+  /// Whether the same sizes will be back, so that even a heap too small for now will serve again.
+  var expectsSameSizes: Bool { peak.isOfFixedStep }
 
   /// How many bytes may be in flight before requests wait for them.
-  mutating func flightAllowance(_ ledger: borrowing Ledger) -> Int {
-    max(
-      boughtSlack(over: peak.bytes, ledger), Self.freeFlight.bytes,
-      peak.bytes / Self.freeFlight.divisor)
+  var flightAllowance: Int {
+    max(Self.freeFlight.bytes, peak.bytes / Self.freeFlight.divisor)
   }
 
-  /// How many blocks a batch of work should free. Each batch may cost a wait, so short ones are
-  /// for near the peak, and only while waits have been few or some requests cannot wait.
-  func shortestBatch(_ store: borrowing BlockStore, _ ledger: borrowing Ledger) -> Int {
-    if ledger.counts.allocatedBytes < waryUntil { return 1 }
-    let hasWaitedLittle = ledger.counts.waits <= ledger.counts.allocations / Self.requestsPerWait
-    return hasWaitedLittle && store.used >= peak.bytes / 4 * 3 ? 1 : Self.requestsPerWait
+  /// How many bytes the open batch of work may keep in flight before it should be committed.
+  var batchBytes: Int { max(Self.smallestBatch.bytes, peak.bytes / Self.smallestBatch.divisor) }
+
+  /// Whether enough has been asked for, since this last said so, to crowd a device of that size.
+  mutating func takeFullBatch(of size: Int, _ ledger: borrowing Ledger) -> Bool {
+    let allocated = ledger.counts.allocatedBytes
+    guard allocated &- atFullBatch > size / Self.fullBatchDivisor else { return false }
+    atFullBatch = allocated
+    return true
+  }
+
+  /// Whether the GPU has done enough work to stand idle once more. If not, a request grows.
+  mutating func affordsFlush(_ ledger: borrowing Ledger) -> Bool {
+    // Only a freed block is sure to have been worked on.
+    let counts = ledger.counts
+    let earned =
+      work(operations: counts.frees, bytes: counts.allocatedBytes &- counts.live) / Self.workPerIdle
+    idleSpent = max(idleSpent, earned - Self.mostSavedFlushes * costs.flush)
+    return idleSpent + costs.flush <= earned
   }
 
   /// The addresses that a block takes. Those beyond its size are headroom, which needs no memory.
@@ -126,19 +142,12 @@ struct GrowthBudget: ~Copyable {
   }
 
   mutating func payForReleasingHeaps(of bytes: Int, _ ledger: borrowing Ledger) {
-    if peak.isOfFixedStep { pay(bytes / 1.mebibytes * costs.move, ledger) }
+    pay(bytes / 1.mebibytes * costs.move, ledger)
   }
 
-  mutating func payForFlush(insteadOfAdding size: Int, _ ledger: borrowing Ledger) {
+  mutating func payForFlush(_ ledger: borrowing Ledger) {
     pay(costs.flush, ledger)
-    guard peak.isOfFixedStep else { return }
-    let needed = max(boughtOutright, ledger.counts.held - peak.bytes) + size
-    boughtOutright = min(needed, peak.bytes / Self.outrightDivisor)
-  }
-
-  /// A request had to grow, because its thread could not wait.
-  mutating func noteForcedGrowth(_ ledger: borrowing Ledger) {
-    waryUntil = ledger.counts.allocatedBytes &+ 16 &* peak.bytes
+    idleSpent &+= costs.flush
   }
 
   // MARK: Giving back
@@ -203,9 +212,9 @@ struct GrowthBudget: ~Copyable {
 
   /// The most that may be held before idle memory has to serve.
   private mutating func ceiling(
-    adding size: Int, _ backing: Backing, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
+    _ backing: Backing, _ store: borrowing BlockStore, _ ledger: borrowing Ledger
   ) -> Int {
-    let peak = max(peak.bytes, store.used - ledger.counts.inFlight + size)
+    let peak = max(peak.bytes, store.used - ledger.counts.inFlight)
     return peak
       + (backing == .spill ? peak / Self.spilledSlackDivisor : slack(over: peak, store, ledger))
   }
@@ -220,8 +229,13 @@ struct GrowthBudget: ~Copyable {
       return max(bought, peak / Self.aliasedSlackDivisor, partPages)
     }
     guard self.peak.isOfFixedStep else { return bought }
-    return max(
-      bought, boughtOutright, Self.fixedStepSlack.bytes, peak / Self.fixedStepSlack.divisor)
+    return max(bought, Self.fixedStepSlack.bytes, peak / Self.fixedStepSlack.divisor)
+  }
+
+  private func mostHeapSlack(over bytes: Int) -> Int {
+    let divisor = Self.mostHeapSlackDivisor
+    guard peak.isOfFixedStep else { return bytes / divisor.varying }
+    return max(bytes / divisor.fixed, Self.fixedStepSlack.bytes)
   }
 
   private mutating func boughtSlack(over peak: Int, _ ledger: borrowing Ledger) -> Int {
@@ -232,9 +246,13 @@ struct GrowthBudget: ~Copyable {
   }
 
   private mutating func pay(_ rent: Int, _ ledger: borrowing Ledger) {
-    let (operations, mebibytes) = (ledger.counts.allocations, ledger.counts.allocatedBytes >> 20)
-    let work = operations &* costs.operation &+ mebibytes &* costs.mebibyte
+    let work = work(operations: ledger.counts.allocations, bytes: ledger.counts.allocatedBytes)
     debt = min(max(0, debt - max(0, work &- creditedWork) / Self.workPerFreeRent) + rent, unlimited)
     creditedWork = work
+  }
+
+  /// In nanoseconds.
+  private func work(operations: Int, bytes: Int) -> Int {
+    operations &* costs.operation &+ (bytes >> 20) &* costs.mebibyte
   }
 }

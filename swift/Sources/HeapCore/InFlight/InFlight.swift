@@ -7,8 +7,8 @@ struct InFlight: ~Copyable {
   private var quarantine: Quarantine
   /// The bytes in flight on their own streams, as of the latest measurement.
   private var onStreams = 0
-  /// The busy bytes freed since the latest commit was asked for, and in the batch before that.
-  private var batches = (open: 0, latest: 0, openBlocks: 0)
+  /// The busy bytes freed since the latest commit was asked for.
+  private var openBatch = 0
   /// The bytes in flight that no wait for the queue would free.
   private var heldUp = 0
   private var polling = Polling()
@@ -96,10 +96,7 @@ struct InFlight: ~Copyable {
   {
     let isBusy = buffers?.isBusy(block.address) == true
     if isBusy { ledger.countInFlight(block.requested) } else if poisons { poison(block) }
-    if isBusy {
-      batches.open = min(batches.open + block.requested, unlimited)
-      batches.openBlocks &+= 1
-    }
+    if isBusy { openBatch = min(openBatch + block.requested, unlimited) }
     store.park(block, isBusy: isBusy)
   }
 
@@ -155,11 +152,11 @@ struct InFlight: ~Copyable {
   /// The bytes that waiting for the queue can be expected to free.
   func queuedBytes(_ ledger: borrowing Ledger) -> Int { ledger.counts.inFlight - heldUp }
 
-  /// The queue is empty, so something else holds whatever is still busy.
-  mutating func noteDrained(_ store: borrowing BlockStore) {
-    batches = (0, 0, 0)
-    for block in waiting.blocks { markHeldUp(block) }
-    for arena in store.arenas { for block in arena.busyInOrder { markHeldUp(block) } }
+  /// No wait is spent on a buffer that something other than queued work holds.
+  mutating func noteLeaks(_ store: borrowing BlockStore) {
+    for queue in [waiting.blocks] + store.arenas.map({ $0.busyInOrder }) {
+      for block in queue where buffers?.isLeaked(block.address) == true { markHeldUp(block) }
+    }
   }
 
   private mutating func markHeldUp(_ block: Ref<Block>) {
@@ -167,15 +164,11 @@ struct InFlight: ~Copyable {
     block.isHeldUp = true
   }
 
-  /// Waiting for these would leave the GPU with nothing to do.
-  var newestBytes: Int { batches.open + batches.latest }
-
-  /// True, and a new batch begins, if the open one has freed `blocks` and keeps more than `bytes`
-  /// in flight.
-  mutating func endBatch(beyond bytes: Int, blocks: Int, _ ledger: borrowing Ledger) -> Bool {
-    batches.open = min(batches.open, queuedBytes(ledger))
-    guard batches.open > bytes, batches.openBlocks >= blocks else { return false }
-    batches = (0, batches.open, 0)
+  /// True, and a new batch begins, if the open one keeps more than `bytes` in flight.
+  mutating func endBatch(beyond bytes: Int, _ ledger: borrowing Ledger) -> Bool {
+    openBatch = min(openBatch, queuedBytes(ledger))
+    guard openBatch > bytes else { return false }
+    openBatch = 0
     return true
   }
 

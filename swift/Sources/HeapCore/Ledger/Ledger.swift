@@ -25,7 +25,8 @@ struct Ledger: ~Copyable {
 
   /// `inFlight` here leaves out what is in flight only on its own stream, and the quarantine.
   private(set) var counts = Stats()
-  private(set) var hardLimit = unlimited
+  /// What the rest of the process holds on the device, where that counts against the cap.
+  private(set) var others = 0
   private(set) var lowWatermark = unlimited
   private var recorder = Recorder()
   private var hasPaged = false
@@ -39,12 +40,20 @@ struct Ledger: ~Copyable {
 
   // MARK: Limits
 
+  /// The most that may be held, paging or not.
+  var hardLimit: Int { counts.cap == unlimited ? unlimited : max(0, counts.cap - others) }
+
   mutating func setBounds(from settings: Settings, traits: DeviceTraits) {
     counts.maxBufferLength = min(settings.maxBufferLength ?? unlimited, traits.maxBufferLength)
     let scaled = { (ratio: Double) in Int(Double(traits.size) * ratio) }
-    hardLimit = settings.hardLimit ?? settings.policy.highWatermark.map(scaled) ?? unlimited
+    // A user who names a spill limit has chosen how far past the device's size to go.
+    let deviceCap = traits.defaultCap.map {
+      min(max(scaled($0), traits.size + (settings.spillLimit ?? 0)), unlimited)
+    }
+    counts.cap =
+      settings.hardLimit ?? deviceCap ?? settings.policy.highWatermark.map(scaled) ?? unlimited
     // With only a high watermark set, the low one keeps PyTorch's proportion of 1.4 to 1.7.
-    let derived = hardLimit == unlimited ? unlimited : hardLimit / 17 * 14
+    let derived = counts.cap == unlimited ? unlimited : counts.cap / 17 * 14
     lowWatermark =
       settings.lowWatermark ?? min(settings.policy.lowWatermark.map(scaled) ?? unlimited, derived)
   }
@@ -52,6 +61,8 @@ struct Ledger: ~Copyable {
   mutating func setLimit(chosen: Int?, capacity: Int) {
     counts.limit = min(chosen ?? unlimited, max(0, capacity), unlimited)
   }
+
+  mutating func setOthers(_ bytes: Int) { others = bytes }
 
   /// How many more bytes may be held. Negative when a limit is passed already.
   func room(for backing: Backing, within ceiling: Int) -> Int {

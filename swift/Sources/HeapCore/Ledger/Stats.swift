@@ -32,6 +32,8 @@ public struct Stats: Sendable {
   public var buffersMade = 0
   /// The bound on `resident`, as last worked out.
   public var limit = 0
+  /// The bound on `held`, and on Metal on the rest of the process's Metal memory with it.
+  public var cap = unlimited
   public var maxBufferLength = 0
   public var exceedingSystemRAM = false
 

@@ -22,18 +22,14 @@ struct WholeHeaps {
     let isUnderPressure = heldBefore + smallest > ledger.lowWatermark || growth.backing == .spill
     if policy.purgesBeforeGrowing || isUnderPressure {
       for arena in store.arenas { dissolveIdleBuffers(in: arena, &store) }
-      if isUnderPressure || !budget.affordsEmptyHeaps(beside: smallest, store, ledger),
-        !growth.isCapturing, source.releaseEmptyHeaps(growth.backing, &store, &ledger) > 0
-      {
-        ledger.countPurge(of: heldBefore - ledger.counts.held)
-        budget.payForReleasingHeaps(of: heldBefore - ledger.counts.held, ledger)
-      }
+      releaseEmptyHeaps(for: growth, all: isUnderPressure, &store, &ledger, &budget)
     }
     let room = ledger.room(for: growth.backing, within: growth.ceiling)
-    guard smallest <= room else { return nil }
+    // A pinned heap is better than paging or failing.
+    guard smallest <= room else { return try place(growth, mayPin: true, &store, &ledger) }
 
     let ideal = policy.heapSize(
-      forBlock: request.size, held: heldBefore, isUnderPressure: isUnderPressure,
+      for: request, held: heldBefore, isUnderPressure: isUnderPressure,
       replacesOthers: ledger.counts.held < heldBefore)
     let preferred = min(ideal, traits.maxBufferLength).roundedUp(to: traits.pageSize)
     if preferred > smallest, preferred <= room, !traits.oneBlockPerHeap,
@@ -41,19 +37,37 @@ struct WholeHeaps {
     {
       return try claim(request, in: free, &store, &ledger)
     }
-    return try claim(request, in: add(smallest, to: growth.arena, &store, &ledger), &store, &ledger)
+    let free: Ref<Block>
+    do {
+      free = try add(smallest, to: growth.arena, &store, &ledger)
+    } catch {
+      guard let block = try place(growth, mayPin: true, &store, &ledger) else { throw error }
+      return block
+    }
+    return try claim(request, in: free, &store, &ledger)
   }
 
   /// Takes the free block that suits the request best, if one does.
-  func place(_ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger)
-    throws(DeviceError) -> Ref<Block>?
-  {
+  func place(
+    _ growth: Growth, mayPin: Bool = false, _ store: inout BlockStore, _ ledger: inout Ledger
+  ) throws(DeviceError) -> Ref<Block>? {
     let request = growth.request
     guard var free = growth.arena.free.bestFit(request.size) else { return nil }
     if traits.oneBlockPerHeap {
       guard free.size <= request.size * 2 + traits.pageSize else { return nil }
-    } else if request.kind.isLarge && free.heap.isEmpty {
+      return try claim(request, in: free, &store, &ledger)
+    }
+    let (policy, held) = (growth.policy, ledger.counts.held)
+    if !mayPin, policy.wouldPin(free.heap, with: request, held: held) {
+      let others = growth.arena.free.blocks(atLeast: request.size)
+      guard
+        let other = others.first(where: { !policy.wouldPin($0.heap, with: request, held: held) })
+      else { return nil }
+      free = other
+    }
+    if request.kind.isLarge, free.heap.isEmpty,
       mergeEmptyHeaps(like: free.heap, growth, &store, &ledger)
+    {
       guard let best = growth.arena.free.bestFit(request.size) else { return nil }
       free = best
     }
@@ -66,6 +80,29 @@ struct WholeHeaps {
       buffers?.releaseBuffer(block.address)
       store.release(block)
     }
+  }
+
+  /// Releases those that the program has outgrown, and as many more as keep the new heap within the
+  /// peak and the limits. The rest stay, since making a heap again takes time.
+  private func releaseEmptyHeaps(
+    for growth: Growth, all: Bool, _ store: inout BlockStore, _ ledger: inout Ledger,
+    _ budget: inout GrowthBudget
+  ) {
+    guard !growth.isCapturing else { return }
+    let (size, before) = (growth.request.size.roundedUp(to: traits.pageSize), ledger.counts.held)
+    for arena in store.arenas where arena.backing == growth.backing && !arena.isPrivate {
+      for heap in arena.emptyHeaps {
+        let isOutgrown = heap.held < size && !budget.expectsSameSizes
+        if all || isOutgrown || size > ledger.room(for: growth.backing, within: growth.ceiling)
+          || !budget.affordsHeap(of: size, replacing: 0, store, ledger)
+        {
+          source.release(heap, &store, &ledger)
+        }
+      }
+    }
+    guard ledger.counts.held < before else { return }
+    ledger.countPurge(of: before - ledger.counts.held)
+    budget.payForReleasingHeaps(of: before - ledger.counts.held, ledger)
   }
 
   private func add(
@@ -92,15 +129,15 @@ struct WholeHeaps {
     return block
   }
 
-  /// Trades small empty heaps for one of the same total size.
+  /// Trades small empty heaps for one of the same total size. False if it changed nothing.
   ///
   /// Growing in small steps keeps the first peak tight, but each heap wastes its tail on every
   /// later one. The time to mend that is when the program starts to fill them again.
   private func mergeEmptyHeaps(
     like first: Ref<Heap>, _ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger
-  ) {
+  ) -> Bool {
     let target = min(growth.policy.mergedHeapSize(held: ledger.counts.held), traits.maxBufferLength)
-    guard first.held <= target / 4, !growth.isCapturing else { return }
+    guard first.held <= target / 4, !growth.isCapturing else { return false }
     let firstSize = first.held
     func total(visiting visit: (Ref<Heap>) -> Void) -> Int {
       var total = firstSize
@@ -111,10 +148,11 @@ struct WholeHeaps {
       }
       return total
     }
-    guard total(visiting: { _ in }) > target / 2 else { return }
+    guard total(visiting: { _ in }) > target / 2 else { return false }
     let size = total { source.release($0, &store, &ledger) }
     source.release(first, &store, &ledger)
     // If the device refuses, the request goes on down the ladder.
     _ = try? add(size, to: growth.arena, &store, &ledger)
+    return true
   }
 }

@@ -47,12 +47,32 @@ import Testing
     #expect(slack(parts) < peak / 1000)
   }
 
-  @Test func flushesBuyRoomForMemoryInFlight() {
+  @Test func workEarnsFlushesButNotForEver() {
     let parts = atPeak(.metal)
-    let before = parts.budget.flightAllowance(parts.ledger)
-    for _ in 0..<2000 { parts.budget.payForFlush(insteadOfAdding: 0, parts.ledger) }
-    let after = parts.budget.flightAllowance(parts.ledger)
-    #expect(before == peak / 32 && after > peak / 8)
+    func spend() -> Int {
+      var count = 0
+      while parts.budget.affordsFlush(parts.ledger) {
+        parts.budget.payForFlush(parts.ledger)
+        count += 1
+      }
+      return count
+    }
+    let earned = [0, 12.gibibytes, 12_000.gibibytes].map { bytes in
+      parts.ledger.countAllocation(of: bytes)
+      parts.ledger.countFree(of: bytes)
+      return spend()
+    }
+    #expect(earned == [0, 10, 100])
+  }
+
+  @Test func remadeHeapsBuyAnEighthOfThePeakAtMost() {
+    let parts = atPeak(.metal)
+    let affords = { (size: Int) in
+      parts.budget.affordsHeap(of: size, replacing: 0, parts.store, parts.ledger)
+    }
+    #expect(!affords(peak / 100))
+    parts.budget.payForReleasingHeaps(of: 1000 * peak, parts.ledger)
+    #expect(affords(peak / 8) && !affords(peak / 7))
   }
 
   @Test(arguments: [(0, true), (64.mebibytes, false)])

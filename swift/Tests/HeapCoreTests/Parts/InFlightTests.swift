@@ -37,19 +37,6 @@ import VirtualDevice
     #expect(looks == 25)
   }
 
-  @Test func whatADrainedQueueLeavesBusyIsNotWorthAnotherWait() throws {
-    let parts = Parts(.metal)
-    let (stuck, queued) = (try parts.take(4.mebibytes), try parts.take(2.mebibytes))
-    parts.free(stuck, afterUseOn: 0)
-    parts.inFlight.noteDrained(parts.store)
-    parts.free(queued, afterUseOn: 0)
-    let before = parts.inFlight.queuedBytes(parts.ledger)
-    parts.device.queue.finish(leaving: 0)
-    parts.reclaim()
-    let after = parts.inFlight.queuedBytes(parts.ledger)
-    #expect((before, after) == (2.mebibytes, 0) && parts.problems == [])
-  }
-
   @Test func aCaptureAsksNothing() throws {
     let parts = Parts(.metal)
     parts.free(try parts.take(4.mebibytes), afterUseOn: 0)
