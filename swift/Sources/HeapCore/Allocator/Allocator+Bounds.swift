@@ -19,7 +19,7 @@ extension Allocator {
     let paged = ledger.counts.spilled + (abilities.adopting?.adoptedBytes ?? 0)
     let capacity = device.capacityIntoReserve(resident: ledger.counts.resident) - paged
     let ceiling = min(settings.memoryLimit ?? unlimited, capacity)
-    guard ceiling > ledger.counts.limit, !isPagingRefused(&attempt) else { return nil }
+    guard ceiling > ledger.counts.limit, attempt.isPagingRefused != true else { return nil }
     // Should this fail too, why paging did is still what the user needs to know.
     var last = attempt
     return grow(&last, within: ceiling)
