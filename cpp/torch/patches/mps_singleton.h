@@ -24,7 +24,7 @@ class Singleton {
     std::memcpy(copy_, static_cast<const void*>(object_), sizeof(copy_));
   }
 
-  // A twin of the untouched object. Both are thin fronts for one allocator inside torch.
+  // A copy of the untouched object. Both are thin fronts for one allocator inside torch.
   IMPSAllocator& stock() { return *std::launder(reinterpret_cast<IMPSAllocator*>(copy_)); }
 
   // From now on, torch's object behaves as a `Subclass`.

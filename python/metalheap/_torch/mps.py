@@ -14,7 +14,6 @@ from metalheap._errors import InstallError, UncheckedTorchError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch.compiler import build_adapter, load_adapter
-from metalheap._torch.foresight import Moves
 from metalheap._torch.mps_versions import CHECKED_VERSIONS, FLAGS, unchecked_headers
 from metalheap._torch.patches import mps_lost_work
 
@@ -49,10 +48,6 @@ def _compile() -> Path:
 
 def set_foresight(is_wanted: bool) -> None:
     """Memory is unified here, so there is nothing to move."""
-
-
-def moves(index: int) -> Moves:
-    return Moves()
 
 
 def why_unavailable() -> str | None:

@@ -10,10 +10,6 @@ public struct Policy: Sendable, Equatable {
     case tiers
   }
 
-  /// A heap over this part of what is held is a giant's. Smaller ones waste little when pinned, and
-  /// guarding them too would have far more heaps made again.
-  private static var giantDivisor: Int { 8 }
-
   public var name: Name
   var heapSizing: HeapSizing
   /// Requests up to this size have heaps of their own, so that they never pin a large range.
@@ -65,12 +61,14 @@ public struct Policy: Sendable, Equatable {
       if size < 512.mebibytes && !isUnderPressure { return 1.gibibytes }
       return size.roundedUp(to: 2.mebibytes)
     case .geometric:
-      if size <= largestSmallBlock { return max(2.mebibytes, min(held / 256, 8.mebibytes)) }
+      let small = Tuning.smallHeap
+      if size <= largestSmallBlock {
+        return max(small.least, min(held / small.divisor, small.most))
+      }
       if isUnderPressure { return size }
       // Blocks come in runs of one size, so a whole number of them leaves no tail.
-      let exact = size * max(1, held / 24 / size)
-      // A tensor that has outgrown one heap, like a key-value cache, will grow again.
-      return replacesOthers ? exact + exact / 32 : exact
+      let exact = size * max(1, held / Tuning.heapDivisor / size)
+      return replacesOthers ? exact + exact / Tuning.regrowthDivisor : exact
     }
   }
 
@@ -81,9 +79,10 @@ public struct Policy: Sendable, Equatable {
       switch heapSizing {
       // torch leaves a buffer whole if no request of its pool could use the rest.
       case .tiers: request.kind.isLarge ? largestSmallBlock - 1 : 0
-      case .geometric: size / 32
+      case .geometric: size / Tuning.reuseExcessDivisor
       }
-    let unsplittable = traits.oneBlockPerHeap ? max(size / 8, traits.pageSize) : 0
+    let unsplittable =
+      traits.oneBlockPerHeap ? max(size / Tuning.plainExcessDivisor, traits.pageSize) : 0
     return block.size <= size + max(excess, unsplittable)
   }
 
@@ -103,15 +102,15 @@ public struct Policy: Sendable, Equatable {
   /// Whether the block should keep out of a heap that is a large part of all that is held. When its
   /// giant came back, the block would leave it no room there, and the heap could not be released.
   func wouldPin(_ heap: Ref<Heap>, with request: Request, held: Int) -> Bool {
-    heapSizing == .geometric && request.kind.isLarge && heap.held > held / Self.giantDivisor
+    heapSizing == .geometric && request.kind.isLarge && heap.held > held / Tuning.giantDivisor
       && heap.held > 2 * request.size
   }
 
   /// Whether a block is large enough that a poor place for it would show in the peak.
-  func deservesBestPlace(_ size: Int, held: Int) -> Bool { size > held / 256 }
+  func deservesBestPlace(_ size: Int, held: Int) -> Bool { size > held / Tuning.bestPlaceDivisor }
 
   /// How large a heap may be made from empty ones. A survivor would pin anything larger.
   func mergedHeapSize(held: Int) -> Int {
-    mergesEmptyHeaps ? min(held / Self.giantDivisor, 1.gibibytes) : 0
+    mergesEmptyHeaps ? min(held / Tuning.giantDivisor, Tuning.largestMergedHeap) : 0
   }
 }

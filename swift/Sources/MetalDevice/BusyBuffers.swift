@@ -4,11 +4,6 @@ import HeapCore
 /// The freed buffers that were busy when last asked. The device cannot see its users' command
 /// queues, so watching these is its only way to wait for them.
 final class BusyBuffers {
-  /// Work that nobody has committed never ends, so a wait gives up after this long with no change.
-  private static let patienceInNanoseconds = 2_000_000_000
-  /// A command buffer may let go of its buffers a little after it is reported finished.
-  private static let longestReleaseInNanoseconds = 50_000_000
-
   private let lock = Lock()
   private var buffers: Set<Address> = []
   /// Still retained, though their work has ended.
@@ -28,13 +23,13 @@ final class BusyBuffers {
   /// Must come before the buffer is released.
   func forget(_ buffer: Address) { lock.holding { remove(buffer) } }
 
-  func wait() { _ = wait(for: lock.holding { buffers }, patience: Self.patienceInNanoseconds) }
+  func wait() { _ = wait(for: lock.holding { buffers }, patience: Tuning.patience) }
 
   /// False if there was nothing to wait for.
   func awaitReleases() -> Bool {
     let awaited = lock.holding { lingering }
     guard !awaited.isEmpty else { return false }
-    let remaining = wait(for: awaited, patience: Self.longestReleaseInNanoseconds) {
+    let remaining = wait(for: awaited, patience: Tuning.longestRelease) {
       lingering.contains($0)
     }
     lock.holding {
@@ -56,7 +51,7 @@ final class BusyBuffers {
       if remaining.count < awaited.count { lastChange = monotonicNanoseconds() }
       awaited = remaining
       if awaited.isEmpty || monotonicNanoseconds() - lastChange > patience { return awaited }
-      usleep(50)
+      usleep(Tuning.pollingMicroseconds)
     }
   }
 

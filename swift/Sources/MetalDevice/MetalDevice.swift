@@ -8,12 +8,6 @@ import Metal
 /// Every call into Metal has its own autorelease pool, since the caller's thread may have none,
 /// and a buffer left in a pool would look busy.
 public final class MetalDevice: BufferMaking, Spilling, PressureReporting, Accounting {
-  /// A process can hold about 499,000 Metal resources. This leaves torch some of its own.
-  private static let bufferLimit = 480_000
-
-  /// macOS makes at most 100 swap files, of 1 GiB each.
-  private static let mostSwap = 100.gibibytes
-
   private static let firstProcess = getpid()
 
   public let traits: DeviceTraits
@@ -79,7 +73,7 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting, Accou
     guard !isPrivate else { throw DeviceError("Metal's private storage cannot page") }
     var (room, isInRAM) = (Int64(0), false)
     let onDisk = sys_disk_room("/", &room, &isInRAM) == 0 ? spilled + Int(room) : unlimited
-    return min(onDisk, max(0, ramBudget - traits.size) + Self.mostSwap)
+    return min(onDisk, max(0, ramBudget - traits.size) + Tuning.mostSwap)
   }
 
   public func takePressureEvent() -> Bool { pressure.takeEvent() }
@@ -163,7 +157,7 @@ public final class MetalDevice: BufferMaking, Spilling, PressureReporting, Accou
   }
 
   private func checkBufferCount() throws(DeviceError) {
-    guard buffers.count < Self.bufferLimit else {
+    guard buffers.count < Tuning.mostBuffers else {
       throw DeviceError("\(buffers.count) buffers exist, which is as many as Metal allows")
     }
   }

@@ -28,7 +28,7 @@ extension Allocator {
   /// Whether a freed block may stay with its thread, where no free would see it.
   @inline(__always)
   func mayCacheUnseen(_ size: Int) -> Bool {
-    ledger.counts.resident <= cacheLimit.watermark || size <= CacheLimit.least
+    ledger.counts.resident <= cacheLimit.watermark || size <= Tuning.leastCache
   }
 
   /// Follows the device's latest `capacity`.
@@ -54,7 +54,7 @@ extension Allocator {
   /// another.
   func followBounds(at now: Int) -> Int {
     guard ledger.counts.resident > cacheLimit.watermark,
-      idleResidentBytes(ifMoreThan: CacheLimit.least) > CacheLimit.least
+      idleResidentBytes(ifMoreThan: Tuning.leastCache) > Tuning.leastCache
     else { return unlimited }
     if cacheLimit.isLookDue(at: now) {
       refreshLimit()

@@ -20,8 +20,7 @@ extension Allocator {
   }
 
   func shouldFlush(_ attempt: Attempt) -> Bool {
-    // Other threads may take what a flush frees, so go on for a while if flushes free anything.
-    guard attempt.lastFlushHelped, attempt.flushes < 16 else { return false }
+    guard attempt.lastFlushHelped, attempt.flushes < Tuning.mostFlushes else { return false }
     if pagesRatherThanCommits(attempt) { return false }
     let counts = ledger.counts
     // Past the limit a flush cannot end the shortage, but what is in flight still needs a bound.
@@ -29,7 +28,8 @@ extension Allocator {
       let blocked =
         counts.inFlight + inFlight.mostOnStreams(otherThan: attempt.request.stream, store)
       let room = ledger.room(for: .spill, within: settings.spillLimit ?? unlimited)
-      return blocked > counts.limit / 4 || (blocked > 0 && attempt.request.size > room)
+      return blocked > counts.limit / Tuning.blockedDivisor
+        || (blocked > 0 && attempt.request.size > room)
     }
     if counts.inFlight > 0 { return true }
     return attempt.flushes < 2 && store.lanes.contains { $0.progress.unpassedBytes > 0 }
@@ -45,9 +45,6 @@ extension Allocator {
     return outcome ?? .done
   }
 
-  /// Queued work may be waiting for this very thread: for its next call, or for Python's lock.
-  private static var flushPatience: Int { 2_000_000_000 }
-
   /// Lets go of the lock while it waits, because completion handlers free blocks. Nil if it gave up.
   private func waitForQueue(mayGiveUp: Bool) -> FlushOutcome? {
     guard !inFlight.isCapturing else { return .unsafe }
@@ -57,8 +54,8 @@ extension Allocator {
     var outcome: FlushOutcome? = .done
     if let callback {
       outcome = callback()
-    } else if mayGiveUp, let streams {
-      if !streams.synchronize(withinNanoseconds: Self.flushPatience) { outcome = nil }
+    } else if mayGiveUp, let streams = abilities.streams {
+      if !streams.synchronize(withinNanoseconds: Tuning.flushPatience) { outcome = nil }
     } else {
       abilities.queue?.synchronize()
     }

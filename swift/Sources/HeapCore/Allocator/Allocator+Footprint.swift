@@ -78,13 +78,13 @@ extension Allocator {
 
   private func releaseCacheWhileWaiting(at now: Int, on paging: any DemandPaging) -> Int {
     guard workerWatch.isWorker, settings.idleMilliseconds != nil,
-      ledger.counts.resident > CacheLimit.least
+      ledger.counts.resident > Tuning.leastCache
     else { return unlimited }
     let isDue = workerWatch.shouldRelease(at: now, cpu: paging.activity.cpuNanoseconds) {
       slabs.recallLoans(&store, &ledger)
       return store.idleBytes(.resident, upTo: unlimited, orBusyOn: nil)
     }
     if isDue { purge(.resident) }
-    return workerWatch.hasReleased ? unlimited : WorkerWatch.interval
+    return workerWatch.hasReleased ? unlimited : Tuning.workerInterval
   }
 }

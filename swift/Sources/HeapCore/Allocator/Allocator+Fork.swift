@@ -58,7 +58,7 @@ extension Allocator {
   func followForks(at now: Int) -> Int {
     guard let device = abilities.copyOnWrite else { return unlimited }
     if device.isAskedToSpill { device.spillForParent(heldPages(of: giveUpInheritedArenas())) }
-    let forParent = device.hasParent ? ForkWatch.childsInterval : unlimited
+    let forParent = device.hasParent ? Tuning.childsInterval : unlimited
     let isChild = device.hasParent || device.hasInheritedFiles
     guard isChild || device.hasChildren, settings.permitExceedingSystemRAM else { return forParent }
     if forkWatch.isLookDue(at: now, faults: { device.activity.faults }) {
@@ -69,7 +69,7 @@ extension Allocator {
       if need == .hold, isChild {
         _ = giveUpInheritedArenas()
         device.takeOwnCopies(
-          of: usedPagesOfFiles, whereWritten: reserve / ForkWatch.notableDivisor)
+          of: usedPagesOfFiles, whereWritten: reserve / Tuning.notableLossDivisor)
       }
       if need != .none { forkWatch.noteSearch(from: start, to: monotonicNanoseconds()) }
     }
@@ -101,7 +101,7 @@ extension Allocator {
       return false
     }
     let bytes = doublingArenas.reduce(0) { $0 + $1.used }
-    return bytes > CacheLimit.least && ForkWatch.isAtRisk(copying: bytes, room: device.ram.room)
+    return bytes > Tuning.leastCache && ForkWatch.isAtRisk(copying: bytes, room: device.ram.room)
   }
 
   /// Those whose pages a child could move to a file. Slabs and pools go on serving it.

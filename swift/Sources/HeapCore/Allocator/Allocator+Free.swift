@@ -73,7 +73,7 @@ extension Allocator {
     } else {
       ledger.countFree(of: block.requested)
     }
-    if ending == .freeLater { return inFlight.postpone(block, &ledger) }
+    if ending == .freeLater { return inFlight.postpone(block, &store, &ledger) }
     inFlight.take(block, &store, &ledger)
   }
 

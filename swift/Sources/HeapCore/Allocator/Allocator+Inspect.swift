@@ -93,7 +93,7 @@ extension Allocator {
     let requested = slabs.liveBlocks(in: block).reduce(0) { $0 + $1.requested }
     let state: HeldRange.State =
       switch block.state {
-      case .live, .slab, .parked, .twin: requested > 0 ? .live : .cached
+      case .live, .slab, .parked, .shadow: requested > 0 ? .live : .cached
       case .free, .headroom: block.awaitsStream ? .inFlight : .cached
       case .parkedBusy, .deferred, .waiting: .inFlight
       }

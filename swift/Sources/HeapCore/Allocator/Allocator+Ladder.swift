@@ -23,7 +23,7 @@ extension Allocator {
   func climbLadder(_ request: Request) throws(AllocatorError) -> Ref<Block> {
     var attempt = Attempt(request: request)
     // Another library's capture, which nobody has announced.
-    let isCaptured = streams?.isCapturing(request.stream) == true
+    let isCaptured = abilities.streams?.isCapturing(request.stream) == true
     if isCaptured { inFlight.beginCapture() }
     defer { if isCaptured { try? inFlight.endCapture() } }
 
@@ -66,7 +66,7 @@ extension Allocator {
     if let block = growOnFreshLimit(&attempt) ?? page(&attempt) { return block }
 
     // Idle spilled memory counts against the hard limit, and takes up address space and disk.
-    if dropTwins() || attempt.hasStalled { _ = flushAndWait(&attempt, mayGiveUp: false) }
+    if dropShadows() || attempt.hasStalled { _ = flushAndWait(&attempt, mayGiveUp: false) }
     if purge() > 0, let block = grow(&attempt, within: ledger.counts.limit) ?? page(&attempt) {
       return block
     }
@@ -80,7 +80,7 @@ extension Allocator {
   {
     let request = backing == .spill ? attempt.request.spilled : attempt.request
     if isTended { Registry.startTending() }
-    streams?.beginSearch()
+    abilities.streams?.beginSearch()
     do throws(DeviceError) {
       guard store.reserveRecords(), let arena = store.openArena(for: request) else {
         throw .noRoomForRecords

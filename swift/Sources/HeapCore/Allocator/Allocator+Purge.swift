@@ -2,7 +2,7 @@
 extension Allocator {
   public func emptyCache() {
     releasingAfterTheLock {
-      dropTwins()
+      dropShadows()
       inFlight.reclaim(thorough: true, &store, &ledger)
       purge()
       _ = abilities.files?.releaseUnusedFiles(thorough: true)

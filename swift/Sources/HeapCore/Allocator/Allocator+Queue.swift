@@ -14,7 +14,7 @@ extension Allocator {
   }
 
   /// See `StreamOrdering.declare`.
-  public func declare(_ stream: Stream) { streams?.declare(stream) }
+  public func declare(_ stream: Stream) { abilities.streams?.declare(stream) }
 
   /// Lets another GPU use this one's memory.
   public func allowAccess(from ordinal: Int) throws(AllocatorError) {

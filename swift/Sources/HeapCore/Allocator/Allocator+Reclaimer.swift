@@ -46,7 +46,7 @@ extension Allocator {
   func isRoomScattered(_ attempt: Attempt) -> Bool {
     let (request, limit) = (attempt.request, ledger.counts.limit)
     return watchlist.hasMoved && !attempt.hasCompacted && request.pool == 0
-      && request.size >= Compaction.fewestPages * traits.pageSize
+      && request.size >= Tuning.fewestCompactedPages * traits.pageSize
       && request.size > ledger.room(for: .resident, within: limit)
       && request.size <= limit - store.residentTaken
   }

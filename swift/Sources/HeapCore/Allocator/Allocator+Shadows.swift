@@ -56,7 +56,7 @@ extension Allocator {
       guard filler == stream || (try? device.follow(fence, on: stream)) != nil else { return nil }
       if let earlier = watchlist.takeArrival(of: address) { device.releaseFence(earlier) }
     }
-    (old.state, new.state) = (.twin, .live)
+    store.exchange(old, withShadow: new)
     watchlist[shadowOf: address] = nil
     let arrival = shadow.filling?.fence ?? watchlist.takeArrival(of: address)
     watchlist.noteMove(from: address, to: new.address, after: arrival)
@@ -90,7 +90,7 @@ extension Allocator {
       abilities.copying?.releaseFence(fence)
       // With no memory for that record, the block is better lost than reused too soon.
       guard inFlight.note(filler, using: shadow.block) else {
-        return inFlight.postpone(shadow.block, &ledger)
+        return inFlight.postpone(shadow.block, &store, &ledger)
       }
     }
     inFlight.take(shadow.block, &store, &ledger)
@@ -98,7 +98,7 @@ extension Allocator {
 
   /// True if there were any.
   @discardableResult
-  func dropTwins() -> Bool {
+  func dropShadows() -> Bool {
     let addresses = watchlist.shadowed
     addresses.forEach(discardShadow)
     return !addresses.isEmpty
@@ -107,12 +107,13 @@ extension Allocator {
   private func movableBlock(at address: Address) -> Ref<Block>? {
     guard watchlist.contains(address), !inFlight.isCapturing, let block = store[address],
       block.otherStreams == nil, block.arena.lane.pool == 0, block.heap.spilledTail == 0,
-      streams?.isCapturing(block.arena.lane.stream) != true
+      abilities.streams?.isCapturing(block.arena.lane.stream) != true
     else { return nil }
     return block
   }
 
-  private func fillShadow(of block: Ref<Block>, in backing: Backing, canWait: Bool = false) -> Bool {
+  private func fillShadow(of block: Ref<Block>, in backing: Backing, canWait: Bool = false) -> Bool
+  {
     guard let device = abilities.copying,
       let shadow = placeShadow(of: block, in: backing, canWait: canWait)
     else { return false }
@@ -146,7 +147,8 @@ extension Allocator {
       if shadow == nil && dropIdleSpilledShadows() { shadow = spill(&attempt, takesCached: true) }
     }
     guard let shadow else { return nil }
-    (shadow.requested, shadow.state) = (request.requested, .twin)
+    shadow.requested = request.requested
+    store.makeShadow(shadow)
     store.register(shadow)
     budget.note(used: store.used, ledger)
     inFlight.handOut(shadow)

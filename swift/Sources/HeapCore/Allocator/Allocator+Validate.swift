@@ -25,7 +25,7 @@ extension Allocator {
       switch block.state {
       case .live: audit.live += block.requested
       case .deferred, .parkedBusy, .waiting: audit.inFlight += block.requested
-      case .free, .headroom, .slab, .parked, .twin: break
+      case .free, .headroom, .slab, .parked, .shadow: break
       }
     }
     let (counts, heaps) = (ledger.counts, Array(store.allHeaps))

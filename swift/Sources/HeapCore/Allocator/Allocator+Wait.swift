@@ -19,9 +19,6 @@ public enum CommitRequest: Sendable {
 
 /// Waiting for the oldest committed work instead of growing, and asking for work to be committed.
 extension Allocator {
-  /// Other threads may keep the queue full, or the callback may never admit that it is empty.
-  private static var mostWaits: Int { 1024 }
-
   /// Opts in to this. The callback is called without the lock, and is told whether it may wait for
   /// the last committed batch.
   public func setWaitCallback(_ callback: ((_ mayDrain: Bool) -> WaitOutcome)?) {
@@ -48,14 +45,14 @@ extension Allocator {
     var isBehind: Bool { mayWait && inFlight.queuedBytes(ledger) > budget.flightAllowance }
     guard isBehind else { return }
     inFlight.reclaim(&store, &ledger)
-    for _ in 0..<Self.mostWaits {
+    for _ in 0..<Tuning.mostWaits {
       guard isBehind, try waitForOldest(mayDrain: false) else { return }
     }
   }
 
   /// A block from what waiting frees, or nil once it is better to add a heap.
   func waitInsteadOfGrowing(for request: Request) throws(AllocatorError) -> Ref<Block>? {
-    for _ in 0..<Self.mostWaits where mayWait {
+    for _ in 0..<Tuning.mostWaits where mayWait {
       shedToLimit()  // Ends an overshoot, before a new block pins its heap.
       if let arena = store.arena(for: request) { supply.dissolveIdleBuffers(in: arena, &store) }
       if let block = cachedBlock(for: request) { return block }

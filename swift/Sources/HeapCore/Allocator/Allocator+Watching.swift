@@ -53,7 +53,7 @@ extension Allocator {
   public func watchNothing(alarm: Int?) {
     for address in lock.holding({ watchlist.moved }) { publish(address, from: 0) }
     lock.holding {
-      if !isOrphaned { dropTwins() }
+      if !isOrphaned { dropShadows() }
       watchlist = Watchlist()
       watchlist.alarm = alarm
     }

@@ -12,7 +12,6 @@ public final class Allocator: @unchecked Sendable {
   let lock = Lock()
   let isTended: Bool
   let abilities: Abilities
-  let streams: (any StreamOrdering)?
   var settings = Settings()
   var spillFolderNames = LastingTexts()
   var pagingCallback: ((Int) -> Bool)?
@@ -48,7 +47,6 @@ public final class Allocator: @unchecked Sendable {
     self.isTended = isTended
     traits = device.traits
     abilities = Abilities(of: device)
-    streams = device as? any StreamOrdering
     slabs = SlabCache(isWanted: abilities.queue == nil && device is any PageCommitting)
     budget = GrowthBudget(traits: device.traits, hasAliases: device is any PageAliasing)
     inFlight = InFlight(device: device)

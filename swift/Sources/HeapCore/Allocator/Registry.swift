@@ -63,7 +63,7 @@ enum Registry {
 
   private static func tendForEver() {
     sys_store(isTending, sys_thread_identity())
-    let interval = 100_000_000
+    let interval = Tuning.tendingInterval
     var (nextTending, pause) = (monotonicNanoseconds() + interval, 0)
     while true {
       sys_await_flag(isHurried, Int64(pause))

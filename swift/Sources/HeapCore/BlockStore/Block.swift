@@ -17,7 +17,7 @@ struct Block: Linked {
     /// Freed, and in flight until other streams have passed it.
     case waiting
     /// A copy of a live block, in the other backing.
-    case twin
+    case shadow
   }
 
   /// Its links in a `SizeIndex`.

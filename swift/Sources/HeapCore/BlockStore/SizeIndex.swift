@@ -4,8 +4,6 @@ import CSystem
 /// power of two and a bit for each bin that is not empty.
 struct SizeIndex {
   private static var levels: Int { 62 }
-  /// Comparing this many blocks of a bin comes close to the best fit, at a bounded cost.
-  private static var candidates: Int { 8 }
 
   private let bins: UnsafeMutablePointer<LinkedList<Block>>
   private let binBits: UnsafeMutablePointer<UInt32>
@@ -67,7 +65,7 @@ struct SizeIndex {
 
     mutating func next() -> Ref<Block>? {
       while true {
-        for _ in 0..<4 * SizeIndex.candidates {
+        for _ in 0..<4 * Tuning.binCandidates {
           guard let block = inBin.next() else { break }
           if block.size >= size { return block }
         }
@@ -110,7 +108,7 @@ struct SizeIndex {
 
   @inline(__always)
   private func tightest(in bin: Int, atLeast size: Int) -> Ref<Block>? {
-    var (best, bestSize, remaining) = (Ref<Block>?.none, Int.max, Self.candidates)
+    var (best, bestSize, remaining) = (Ref<Block>?.none, Int.max, Tuning.binCandidates)
     for block in bins[bin] {
       if block.size >= size && block.size < bestSize { (best, bestSize) = (block, block.size) }
       remaining &-= 1

@@ -116,6 +116,7 @@ public protocol MisuseReporting: Device {
 /// Those that the allocator itself calls on, looked up once: a cast is slow, and can need memory.
 struct Abilities {
   let queue: (any Queueing)?
+  let streams: (any StreamOrdering)?
   let buffers: (any BufferMaking)?
   let spilling: (any Spilling)?
   let straddling: (any Straddling)?
@@ -135,6 +136,7 @@ struct Abilities {
 
   init(of device: any Device) {
     queue = device as? any Queueing
+    streams = device as? any StreamOrdering
     buffers = device as? any BufferMaking
     spilling = device as? any Spilling
     straddling = device as? any Straddling

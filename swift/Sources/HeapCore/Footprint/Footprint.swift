@@ -5,18 +5,6 @@
 /// small, and become huge as soon as one is full: the background thread looks while the block is
 /// being written. Times are in nanoseconds.
 struct Footprint: ~Copyable {
-  private static var mostTrials: Int { 1024 }
-  /// An operator makes its outputs and its scratch space before it writes any. A block is called
-  /// untouched only after this many more requests, or this long.
-  private static var chance: (requests: Int, time: Int) { (3, 1_000_000_000) }
-  /// Huge pages that lie untouched this long are not an output's, and nobody may see them filled.
-  private static var longestTrust: Int { 20_000_000 }
-  /// About what a quarter of a page takes to touch in small pages.
-  private static var shortestLook: Int { 500_000 }
-  /// Fewer pages are written before a look could change anything.
-  private static var fewestWatchedPages: Int { 4 }
-  /// Trials that have had their chance are looked at in turn: one for each so long, up to so many.
-  private static var lateLooks: (time: Int, most: Int) { (250_000, 64) }
   private static var placeBits: Int { 15 }
 
   private let device: any DemandPaging
@@ -36,7 +24,7 @@ struct Footprint: ~Copyable {
   init(device: any DemandPaging) {
     self.device = device
     pageSize = device.traits.pageSize
-    trials = .allocate(capacity: Self.mostTrials)
+    trials = .allocate(capacity: Tuning.mostTrials)
     places = .allocate(capacity: 1 << Self.placeBits / 64)
     places.initialize(repeating: 0, count: 1 << Self.placeBits / 64)
   }
@@ -85,9 +73,10 @@ struct Footprint: ~Copyable {
   /// A request shows that the program has moved on, so what it has begun to write is finished.
   private mutating func review(_ store: borrowing BlockStore) {
     for index in (0..<count).reversed() {
-      guard requests - trials[index].number < Self.chance.requests else { break }
+      guard requests - trials[index].number < Tuning.chanceToWrite.requests else { break }
       guard trials[index].unwritten == nil, let sample = examine(index, store) else { continue }
-      if sample.reached > 0 || requests - trials[index].number == Self.chance.requests - 1 {
+      if sample.reached > 0 || requests - trials[index].number == Tuning.chanceToWrite.requests - 1
+      {
         judge(index, by: sample)
       }
     }
@@ -150,15 +139,16 @@ struct Footprint: ~Copyable {
         if isWatched(trials[index]) { lastNews = now }
       }
       let age = now - (trials[index].firstSeen ?? now)
-      guard isWatched(trials[index]) || age >= Self.chance.time, let sample = examine(index, store)
+      guard isWatched(trials[index]) || age >= Tuning.chanceToWrite.time,
+        let sample = examine(index, store)
       else { continue }
       isAnyWatched = isAnyWatched || isWatched(trials[index])
-      if age >= Self.chance.time {
+      if age >= Tuning.chanceToWrite.time {
         judge(index, by: sample)
       } else if trials[index].stage == .trusted {
         // A page that is being filled looks blank too, but not twice.
         let isBlank = sample.reached >= 2 * pageSize && sample.written < sample.reached / 2
-        let isLate = sample.reached == 0 && age >= Self.longestTrust
+        let isLate = sample.reached == 0 && age >= Tuning.longestTrust
         if isBlank && trials[index].lookedBlank || isLate {
           if isBlank { lastNews = now }
           withdrawTrust(index, sample)
@@ -167,7 +157,7 @@ struct Footprint: ~Copyable {
         }
       }
     }
-    for _ in 0..<min((now - lastLook) / Self.lateLooks.time, Self.lateLooks.most, count) {
+    for _ in 0..<min((now - lastLook) / Tuning.lateLooks.time, Tuning.lateLooks.most, count) {
       guard count > 0 else { break }
       nextLate = (nextLate + 1) % count
       guard trials[nextLate].unwritten != nil else { continue }
@@ -178,7 +168,7 @@ struct Footprint: ~Copyable {
       if hasChanged && isLarge { lastNews = now }
     }
     lastLook = now
-    return isAnyWatched ? max(Self.shortestLook, (now - lastNews) / 4) : unlimited
+    return isAnyWatched ? max(Tuning.shortestTrialLook, (now - lastNews) / 4) : unlimited
   }
 
   /// Whether the process can have taken more RAM since this was last asked.
@@ -187,7 +177,7 @@ struct Footprint: ~Copyable {
   }
 
   private func isWatched(_ trial: Trial) -> Bool {
-    trial.stage != .proven && trial.pages.length >= Self.fewestWatchedPages * pageSize
+    trial.stage != .proven && trial.pages.length >= Tuning.fewestWatchedPages * pageSize
   }
 
   // MARK: Verdicts
@@ -262,7 +252,7 @@ struct Footprint: ~Copyable {
 
   private mutating func add(_ trial: Trial) {
     removeTrials(in: trial.pages)
-    if count == Self.mostTrials { remove(0) }
+    if count == Tuning.mostTrials { remove(0) }
     (trials + count).initialize(to: trial)
     count += 1
   }

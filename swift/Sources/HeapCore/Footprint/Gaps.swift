@@ -1,8 +1,5 @@
 /// Takes the unused bytes of pages that cannot go back whole, and gives their RAM back.
 struct Gaps {
-  /// A huge page is broken up only for this part of it.
-  private static var worthwhileDivisor: Int { 8 }
-
   private let device: any DemandPaging
   private let heap: Ref<Heap>
   private let pageSize: Int
@@ -46,7 +43,7 @@ struct Gaps {
 
   private mutating func closePage(_ ledger: inout Ledger) {
     defer { unused = SIMD8() }
-    let worthwhile = pageSize / Self.worthwhileDivisor
+    let worthwhile = pageSize / Tuning.worthwhileGapDivisor
     guard Int(unused.nonzeroBitCount.wrappedSum()) * grain >= worthwhile else { return }
     var touched = 0
     forEachGap { if touched < worthwhile { touched += device.touchedBytes(in: $0) } }

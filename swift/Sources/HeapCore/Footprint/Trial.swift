@@ -22,9 +22,6 @@ struct Trial {
     var allWritten = 0
   }
 
-  /// A writer mostly starts at the front, and each of several threads somewhere along the way.
-  private static var sampled: (leading: Int, spread: Int) { (4, 8) }
-
   /// The pages whose size is at stake.
   let pages: Extent
   /// The block's bytes in them that can serve as evidence.
@@ -42,7 +39,7 @@ struct Trial {
   func sample(on device: any DemandPaging, pageSize: Int) -> Sample {
     let first = bytes.offset.roundedDown(to: pageSize)
     let count = (bytes.range.upperBound.roundedUp(to: pageSize) - first) / pageSize
-    let step = (count + Self.sampled.spread - 1) / Self.sampled.spread
+    let step = (count + Tuning.sampledPages.spread - 1) / Tuning.sampledPages.spread
     var (sample, spread, index) = (Sample(), 0, 0)
     while index < count {
       let part = bytes.part(first + index * pageSize..<first + (index + 1) * pageSize)
@@ -57,7 +54,7 @@ struct Trial {
         sample.allReached += reached
         sample.allWritten += written
       }
-      index = index + 1 < Self.sampled.leading ? index + 1 : (index / step + 1) * step
+      index = index + 1 < Tuning.sampledPages.leading ? index + 1 : (index / step + 1) * step
     }
     // Few bytes of a page speak for all of it.
     let scale = Double(pages.length) / Double(spread)

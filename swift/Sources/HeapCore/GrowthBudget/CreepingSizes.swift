@@ -1,9 +1,6 @@
 /// Notices blocks that come back a little larger each time, as a key-value cache does for each
 /// token. Their places never repeat, unless each has addresses to grow into.
 struct CreepingSizes {
-  /// Random shapes do not rise so often in a row.
-  private static var convincingRises: UInt8 { 4 }
-
   /// For each power of two, the latest size up to it that had pages moved, and its rises so far.
   private var latest = SIMD64<Int>()
   private var rises = SIMD64<UInt8>()
@@ -18,10 +15,11 @@ struct CreepingSizes {
     let octave = (size - 1).log2
     defer { latest[octave] = size }
     guard size != latest[octave] else { return false }
-    let isRise = size > latest[octave] && size <= latest[octave] + latest[octave] / 16
-    rises[octave] = isRise ? min(rises[octave] + 1, Self.convincingRises) : 0
+    let isRise =
+      size > latest[octave] && size <= latest[octave] + latest[octave] / Tuning.creepDivisor
+    rises[octave] = isRise ? min(rises[octave] + 1, Tuning.convincingRises) : 0
     // It may be on its way here from the power of two below.
-    guard rises[octave] == Self.convincingRises || isRise && includes(size / 2), !includes(size)
+    guard rises[octave] == Tuning.convincingRises || isRise && includes(size / 2), !includes(size)
     else { return false }
     creeping |= 1 << octave
     return true

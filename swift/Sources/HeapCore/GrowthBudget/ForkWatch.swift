@@ -10,20 +10,6 @@ struct ForkWatch {
     case hold
   }
 
-  /// Children spill once RAM has no more than this part of a reserve beside the reserve itself.
-  private static var spillDivisor: Int { 8 }
-  /// The program waits once this part of the reserve has gone.
-  private static var holdDivisor: Int { 4 }
-  /// A loss of this part of a reserve calls for a search at once. A child that has written as much
-  /// of an inherited heap takes a copy of its own.
-  static var notableDivisor: Int { 16 }
-  /// How often a child sees whether its parent has asked. That takes no system call.
-  static var childsInterval: Int { 20_000_000 }
-  /// Reading the bounds takes about a twentieth of this.
-  private static var shortestLook: Int { 4_000_000 }
-  /// While the room holds steady, searching the page tables takes at most this part of the time.
-  private static var searchDivisor: Int { 20 }
-
   private var nextLook = 0
   private var nextSearch = 0
   private var lastFaults = 0
@@ -36,24 +22,24 @@ struct ForkWatch {
   /// No page is copied without a fault.
   mutating func isLookDue(at now: Int, faults: () -> Int) -> Bool {
     guard now >= nextLook else { return false }
-    nextLook = now + Self.childsInterval
+    nextLook = now + Tuning.childsInterval
     return exchange(&lastFaults, with: faults()) != lastFaults
   }
 
   /// The next look comes before half of what is free could have been copied.
   mutating func need(at now: Int, room: Int, reserve: Int) -> Need {
-    let pause = (room + reserve) / 2 / ProcessWatch.bytesPerNanosecond
-    nextLook = now + max(Self.shortestLook, pause)
+    let pause = (room + reserve) / 2 / Tuning.bytesPerNanosecond
+    nextLook = now + max(Tuning.shortestForkLook, pause)
     mostRoom = max(mostRoom, room)
-    guard room < reserve / Self.spillDivisor,
-      now >= nextSearch || mostRoom - room >= reserve / Self.notableDivisor
+    guard room < reserve / Tuning.childSpillDivisor,
+      now >= nextSearch || mostRoom - room >= reserve / Tuning.notableLossDivisor
     else { return .none }
     mostRoom = room
-    return room < -reserve / Self.holdDivisor ? .hold : .spill
+    return room < -reserve / Tuning.holdDivisor ? .hold : .spill
   }
 
   mutating func noteSearch(from start: Int, to end: Int) {
-    nextSearch = start + (end - start) * Self.searchDivisor
+    nextSearch = start + (end - start) * Tuning.searchDivisor
   }
 
   func timeToLook(at now: Int) -> Int { max(0, nextLook - now) }

@@ -4,39 +4,6 @@
 /// GPU left idle. The device states those costs. Rent beyond a small share of the program's work is
 /// debt, and debt buys slack: leave to hold more than the peak. The limits come before any of this.
 struct GrowthBudget: ~Copyable {
-  /// Rent up to one part in this many of the work is not worth any memory.
-  private static var workPerFreeRent: Int { 50 }
-  /// A byte of slack costs as much debt as working on it this many times.
-  private static var passesPerSlack: Int { 90 }
-  /// With aliases a loop pays only for its first steps. Debt worth this part of the peak is free.
-  private static var graceDivisor: Int { 5 }
-  /// Past half the peak, the program would be as well off with an ordinary cache.
-  private static var mostSlackDivisor: Int { 2 }
-  /// Whole heaps waste memory beyond their slack, so they get less. A fixed step gets the most,
-  /// since with enough it stops paying rent.
-  private static var mostHeapSlackDivisor: (fixed: Int, varying: Int) { (4, 8) }
-  /// Where mapping is dear, this part of the peak saves most of it, and is given at once.
-  private static var aliasedSlackDivisor: Int { 128 }
-  /// Spilled pages are cheap to keep and dear to replace.
-  private static var spilledSlackDivisor: Int { 8 }
-  /// A fixed step would pay its rent for ever, however low. This much slack ends that for most.
-  /// With aliases it ends by itself.
-  private static var fixedStepSlack: (bytes: Int, divisor: Int) { (32.mebibytes, 32) }
-  /// More than this in flight hides the places that new blocks should have.
-  private static var freeFlight: (bytes: Int, divisor: Int) { (16.mebibytes, 32) }
-  /// A commit takes time too, so a batch of work is ended early only if it keeps this much in flight.
-  private static var smallestBatch: (bytes: Int, divisor: Int) { (2.mebibytes, 64) }
-  /// Near the device's size, a batch that has asked for this part of it is ended, so that it fits.
-  private static var fullBatchDivisor: Int { 16 }
-  /// Saving memory may idle the GPU for one part in this many of its work, and never for more.
-  private static var workPerIdle: Int { 25 }
-  /// Idle time that was not spent is kept for this many flushes, so a quiet hour buys no slow minute.
-  private static var mostSavedFlushes: Int { 100 }
-  /// Gaps between blocks are worth a search when they may hold this much, or this part of all.
-  private static var fewestGaps: (bytes: Int, divisor: Int) { (8.mebibytes, 32) }
-  /// In milliseconds: a program that has been still for this long is no longer watched closely.
-  private static var closeWatch: Int { 3000 }
-
   /// Resident bytes that were mapped at new addresses.
   private(set) var remapped = 0
   private var peak = Peak()
@@ -101,16 +68,16 @@ struct GrowthBudget: ~Copyable {
 
   /// How many bytes may be in flight before requests wait for them.
   var flightAllowance: Int {
-    max(Self.freeFlight.bytes, peak.bytes / Self.freeFlight.divisor)
+    max(Tuning.freeFlight.bytes, peak.bytes / Tuning.freeFlight.divisor)
   }
 
   /// How many bytes the open batch of work may keep in flight before it should be committed.
-  var batchBytes: Int { max(Self.smallestBatch.bytes, peak.bytes / Self.smallestBatch.divisor) }
+  var batchBytes: Int { max(Tuning.smallestBatch.bytes, peak.bytes / Tuning.smallestBatch.divisor) }
 
   /// Whether enough has been asked for, since this last said so, to crowd a device of that size.
   mutating func takeFullBatch(of size: Int, _ ledger: borrowing Ledger) -> Bool {
     let allocated = ledger.counts.allocatedBytes
-    guard allocated &- atFullBatch > size / Self.fullBatchDivisor else { return false }
+    guard allocated &- atFullBatch > size / Tuning.fullBatchDivisor else { return false }
     atFullBatch = allocated
     return true
   }
@@ -120,8 +87,9 @@ struct GrowthBudget: ~Copyable {
     // Only a freed block is sure to have been worked on.
     let counts = ledger.counts
     let earned =
-      work(operations: counts.frees, bytes: counts.allocatedBytes &- counts.live) / Self.workPerIdle
-    idleSpent = max(idleSpent, earned - Self.mostSavedFlushes * costs.flush)
+      work(operations: counts.frees, bytes: counts.allocatedBytes &- counts.live)
+      / Tuning.workPerIdle
+    idleSpent = max(idleSpent, earned - Tuning.mostSavedFlushes * costs.flush)
     return idleSpent + costs.flush <= earned
   }
 
@@ -165,7 +133,7 @@ struct GrowthBudget: ~Copyable {
   mutating func hasGapsWorthReleasing(_ ledger: borrowing Ledger) -> Bool {
     let counts = ledger.counts
     guard counts.frees != atGapRelease.frees,
-      counts.cached >= max(Self.fewestGaps.bytes, counts.held / Self.fewestGaps.divisor)
+      counts.cached >= max(Tuning.fewestGaps.bytes, counts.held / Tuning.fewestGaps.divisor)
     else { return false }
     atGapRelease = (counts.frees, counts.committed)
     return true
@@ -203,7 +171,7 @@ struct GrowthBudget: ~Copyable {
 
   /// In nanoseconds from now.
   func nextLookAtProcess(at now: Int) -> Int {
-    now - max(lastProcessGrowth, idleWatch.lastActive) < Self.closeWatch
+    now - max(lastProcessGrowth, idleWatch.lastActive) < Tuning.closeWatch
       ? processWatch.interval : unlimited
   }
 
@@ -216,7 +184,7 @@ struct GrowthBudget: ~Copyable {
   ) -> Int {
     let peak = max(peak.bytes, store.used - ledger.counts.inFlight)
     return peak
-      + (backing == .spill ? peak / Self.spilledSlackDivisor : slack(over: peak, store, ledger))
+      + (backing == .spill ? peak / Tuning.spilledSlackDivisor : slack(over: peak, store, ledger))
   }
 
   private mutating func slack(
@@ -226,28 +194,30 @@ struct GrowthBudget: ~Copyable {
     if hasAliases {
       // Without a part page each, small and large requests by turns would pass one to and fro.
       let partPages = store.arenas.contains { !$0.kind.isLarge } ? 2 * pageSize : 0
-      return max(bought, peak / Self.aliasedSlackDivisor, partPages)
+      return max(bought, peak / Tuning.aliasedSlackDivisor, partPages)
     }
     guard self.peak.isOfFixedStep else { return bought }
-    return max(bought, Self.fixedStepSlack.bytes, peak / Self.fixedStepSlack.divisor)
+    return max(bought, Tuning.fixedStepSlack.bytes, peak / Tuning.fixedStepSlack.divisor)
   }
 
   private func mostHeapSlack(over bytes: Int) -> Int {
-    let divisor = Self.mostHeapSlackDivisor
+    let divisor = Tuning.mostHeapSlackDivisor
     guard peak.isOfFixedStep else { return bytes / divisor.varying }
-    return max(bytes / divisor.fixed, Self.fixedStepSlack.bytes)
+    return max(bytes / divisor.fixed, Tuning.fixedStepSlack.bytes)
   }
 
   private mutating func boughtSlack(over peak: Int, _ ledger: borrowing Ledger) -> Int {
     pay(0, ledger)
-    let worth = min(debt / (Self.passesPerSlack * costs.mebibyte / 1024), unlimited >> 10).kibibytes
-    let grace = hasAliases ? peak / Self.graceDivisor : 0
-    return max(0, min(worth - grace, peak / Self.mostSlackDivisor))
+    let worth = min(debt / (Tuning.passesPerSlack * costs.mebibyte / 1024), unlimited >> 10)
+      .kibibytes
+    let grace = hasAliases ? peak / Tuning.graceDivisor : 0
+    return max(0, min(worth - grace, peak / Tuning.mostSlackDivisor))
   }
 
   private mutating func pay(_ rent: Int, _ ledger: borrowing Ledger) {
     let work = work(operations: ledger.counts.allocations, bytes: ledger.counts.allocatedBytes)
-    debt = min(max(0, debt - max(0, work &- creditedWork) / Self.workPerFreeRent) + rent, unlimited)
+    debt = min(
+      max(0, debt - max(0, work &- creditedWork) / Tuning.workPerFreeRent) + rent, unlimited)
     creditedWork = work
   }
 

@@ -25,8 +25,10 @@ struct IdleWatch {
     }
     let idleFor = now - lastActive
     if idleFor < wait { return excess(at: now, wait: wait, used: used, stats.held) }
-    // Queued work ends in its own time, so look again now and then.
-    guard idleFor < wait + 500 || stats.inFlight > 0 || idleFor % 1000 < 150 else { return 0 }
+    let looks = Tuning.idleLooks
+    guard
+      idleFor < wait + looks.first || stats.inFlight > 0 || idleFor % looks.period < looks.window
+    else { return 0 }
     (lastNeeded, peakSinceNeeded, disproof) = (now, used, (unlimited, 0))
     return unlimited
   }
@@ -39,16 +41,19 @@ struct IdleWatch {
   /// The same for a program that goes on with less than it once needed.
   private mutating func excess(at now: Int, wait: Int, used: Int, _ held: Int) -> Int {
     if held >= disproof.held {
-      if now < disproof.until { patience = min(patience * 2, 32) }
+      if now < disproof.until { patience = min(patience * 2, Tuning.mostTrimPatience) }
       disproof = (unlimited, 0)
     }
     lowSinceNeeded = min(lowSinceNeeded, used)
-    let excess = held - (peakSinceNeeded + peakSinceNeeded / 8 + 32.mebibytes)
+    let margin = Tuning.trimMargin
+    let excess = held - (peakSinceNeeded + peakSinceNeeded / margin.divisor + margin.bytes)
     if excess > 0 {
       // Swings as wide as the excess are a loop whose shapes vary, and its largest will be back.
       let isLoop = (peakSinceNeeded - lowSinceNeeded) * 4 > held - peakSinceNeeded
-      guard now - lastNeeded >= wait * max(patience, isLoop ? 20 : 1) else { return 0 }
-      disproof.until = now + 20 * wait
+      guard now - lastNeeded >= wait * max(patience, isLoop ? Tuning.loopPatience : 1) else {
+        return 0
+      }
+      disproof.until = now + Tuning.loopPatience * wait
     }
     (lastNeeded, peakSinceNeeded, lowSinceNeeded) = (now, used, unlimited)
     return max(0, excess)

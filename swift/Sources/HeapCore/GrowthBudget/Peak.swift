@@ -7,8 +7,7 @@ struct Peak {
 
   init(_ bytes: Int = 0) { self.bytes = bytes }
 
-  /// Shapes that vary hardly ever come back within a page of their peak, let alone twice.
-  var isOfFixedStep: Bool { returns >= 2 }
+  var isOfFixedStep: Bool { returns >= Tuning.fixedStepReturns }
 
   @inline(__always)
   mutating func note(_ needed: Int, clock: Int, within margin: Int) {

@@ -1,12 +1,5 @@
 /// Notices when the cache, and not need, would take the whole process to a new peak.
 struct ProcessWatch {
-  /// The process may pass what it has needed by this much, or by this part of it.
-  private static var leeway: (bytes: Int, divisor: Int) { (32.mebibytes, 32) }
-  /// About how fast a program fills new memory. It must not use up the leeway between two looks.
-  static var bytesPerNanosecond: Int { 6 }
-  /// A step that has come back for its cache this often is a fixed one, and keeps it.
-  private static var mostRegrets: Int { 2 }
-
   /// The most that the process would have taken with no cache.
   private var need = 0
   private var lastSize = 0
@@ -21,10 +14,10 @@ struct ProcessWatch {
   private var gaveWay: (used: Int, peak: Int)?
   private var regrets = 0
 
-  var leeway: Int { max(Self.leeway.bytes, need / Self.leeway.divisor) }
+  var leeway: Int { max(Tuning.processLeeway.bytes, need / Tuning.processLeeway.divisor) }
 
   /// In nanoseconds.
-  var interval: Int { leeway / Self.bytesPerNanosecond }
+  var interval: Int { leeway / Tuning.bytesPerNanosecond }
 
   @inline(__always)
   mutating func note(used: Int) { usedSinceLook = max(usedSinceLook, used) }
@@ -51,7 +44,7 @@ struct ProcessWatch {
       peak = usedSinceGiving
     }
     (gaveWay, usedSinceGiving) = ((used, peak), used)
-    if regrets >= Self.mostRegrets { need = max(need, highestRest + peak) }
+    if regrets >= Tuning.mostRegrets { need = max(need, highestRest + peak) }
     return max(0, size - need)
   }
 

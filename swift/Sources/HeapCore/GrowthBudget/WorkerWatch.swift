@@ -1,11 +1,6 @@
 /// Notices that a worker is waiting. A program has many, and each would otherwise keep the cache of
 /// its latest task. Times are in nanoseconds.
 struct WorkerWatch {
-  /// It is waiting while it uses no more than this part of a core. The looks themselves use some.
-  private static var busyDivisor: Int { 4 }
-  /// Between looks.
-  static var interval: Int { 10_000_000 }
-
   /// Whether this process is one: it was forked, or has said so.
   var isWorker = false
   private var last: (time: Int, cpu: Int)?
@@ -17,13 +12,14 @@ struct WorkerWatch {
   /// them back at most doubles it.
   mutating func shouldRelease(at now: Int, cpu: Int, cached: () -> Int) -> Bool {
     defer { last = (now, cpu) }
-    guard let last, (0...(now - last.time) / Self.busyDivisor).contains(cpu - last.cpu) else {
+    guard let last, (0...(now - last.time) / Tuning.busyWorkerDivisor).contains(cpu - last.cpu)
+    else {
       (waitingSince, hasReleased) = (now, false)
       return false
     }
-    guard now - waitingSince >= Self.interval else { return false }
+    guard now - waitingSince >= Tuning.workerInterval else { return false }
     let bytes = cached()
-    hasReleased = now - waitingSince >= bytes / ProcessWatch.bytesPerNanosecond
-    return hasReleased && bytes > CacheLimit.least
+    hasReleased = now - waitingSince >= bytes / Tuning.bytesPerNanosecond
+    return hasReleased && bytes > Tuning.leastCache
   }
 }

@@ -37,8 +37,8 @@ struct InFlight: ~Copyable {
   }
 
   /// Frees a block that stays in flight until `complete`.
-  mutating func postpone(_ block: Ref<Block>, _ ledger: inout Ledger) {
-    block.state = .deferred
+  mutating func postpone(_ block: Ref<Block>, _ store: inout BlockStore, _ ledger: inout Ledger) {
+    store.markDeferred(block)
     ledger.countInFlight(block.requested)
     markHeldUp(block)
   }
@@ -59,6 +59,7 @@ struct InFlight: ~Copyable {
     if block.otherStreams == nil { return retire(block, &store, &ledger) }
     ledger.countInFlight(block.requested)
     ledger.countAwaited(1, ofSize: block.size)
+    store.markWaiting(block)
     waiting.add(block, mayFence: !isCapturing)
   }
 

@@ -3,14 +3,12 @@
 /// Work mostly finishes in order, so a look stops after a few blocks that are still busy. Now and
 /// then one goes through them all, in case those are held up for reasons of their own.
 struct Polling {
-  private static var usualPatience: Int { 4 }
-
   private var saved = 0
 
   /// After how many busy blocks this look should stop.
   mutating func patience(among count: Int) -> Int {
-    saved += Self.usualPatience
-    guard saved >= count else { return Self.usualPatience }
+    saved += Tuning.busyBlocksPerLook
+    guard saved >= count else { return Tuning.busyBlocksPerLook }
     saved = 0
     return count
   }

@@ -25,7 +25,6 @@ struct WaitingBlocks: ~Copyable {
   }
 
   mutating func add(_ block: Ref<Block>, mayFence: Bool) {
-    block.state = .waiting
     blocks.append(block)
     if mayFence { fence(block) }
   }

@@ -86,14 +86,16 @@ struct Ledger: ~Copyable {
   mutating func takeSpillDoubling() -> Bool {
     let awaited = nextNotableSpill
     guard counts.spilled >= awaited ?? 0 else { return false }
-    nextNotableSpill = max(2 * counts.spilled, 32.mebibytes, min(counts.limit, 1.gibibytes))
+    let notable = Tuning.notableSpill
+    nextNotableSpill = max(2 * counts.spilled, notable.least, min(counts.limit, notable.most))
     return awaited != nil
   }
 
-  /// The gap to the limit keeps a program near it from switching on every request.
   @inline(never)
   mutating func endExceedingIfWellBelowLimit() {
-    if counts.live + counts.inFlight <= counts.limit / 4 * 3 { setExceeding(false) }
+    if counts.live + counts.inFlight <= counts.limit / 4 * Tuning.exceedingQuarters {
+      setExceeding(false)
+    }
   }
 
   private mutating func setExceeding(_ isExceeding: Bool) {

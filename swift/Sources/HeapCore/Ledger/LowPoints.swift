@@ -19,18 +19,14 @@ struct LowPoints: ~Copyable {
     /// Counts from 1, so that 0 is never.
     var time: Int
     var allocatedBytes: Int
-    /// The two longest times away from this level. What has happened twice is the program's step.
-    var longestAbsence: Int
+    /// The two longest gaps between visits. What has happened twice is the program's step.
+    var longestGap: Int
     var period: Int
   }
 
   /// Levels are under 1% apart, up to 256 TiB.
   private static var bitsForEachOctave: Int { 7 }
   private static var levelCount: Int { 32 << bitsForEachOctave }
-  /// A rise is steady if each of this many equal spans of time has a third of its share or more.
-  private static var spans: Int { 6 }
-  /// One pass through a model allocates less than this many times what it keeps.
-  private static var churnOfManySteps: Int { 4 }
 
   private let visits = zeroed(Visit.self, count: levelCount)
 
@@ -44,11 +40,11 @@ struct LowPoints: ~Copyable {
     let level = (octave &- 1) &<< Self.bitsForEachOctave &+ units &>> octave
     guard let visit = visits?.advanced(by: min(level, Self.levelCount - 1)) else { return }
     let (last, time) = (visit.pointee, counts.allocations &+ 1)
-    let absence = last.time == 0 ? 0 : time &- last.time
+    let gap = last.time == 0 ? 0 : time &- last.time
     visit.pointee = Visit(
       live: counts.live, time: time, allocatedBytes: counts.allocatedBytes,
-      longestAbsence: max(last.longestAbsence, absence),
-      period: max(last.period, min(last.longestAbsence, absence)))
+      longestGap: max(last.longestGap, gap),
+      period: max(last.period, min(last.longestGap, gap)))
   }
 
   /// A rise of less than `shortfall` is not why memory is short.
@@ -61,20 +57,21 @@ struct LowPoints: ~Copyable {
     guard let now = lows.last,
       let start = lows.indices.first(where: { Self.risesSteadily(lows[$0...]) }),
       case (let from, let rise) = (lows[start], now.live - lows[start].live),
-      rise >= max(shortfall, now.live / 32)
+      rise >= max(shortfall, now.live / Tuning.notableRiseDivisor)
     else { return .peak }
     let requests = now.time - from.time
     let isOneStep = lows.contains { requests <= 2 * $0.period }
-    let churn = (now.allocatedBytes &- from.allocatedBytes) / Self.churnOfManySteps
+    let churn = (now.allocatedBytes &- from.allocatedBytes) / Tuning.churnOfManySteps
     switch (isOneStep, churn >= rise) {
     case (true, false): return .peak
     case (false, true):
-      return .leak(from: from.live, to: Self.low(ofSpan: Self.spans - 1, lows[start...]))
+      return .leak(from: from.live, to: Self.low(ofSpan: Tuning.steadySpans - 1, lows[start...]))
     default: return .climb(from: from.live, to: now.live, requests: requests)
     }
   }
 
   private static func risesSteadily(_ lows: ArraySlice<Visit>) -> Bool {
+    let spans = Tuning.steadySpans
     let least = max(1, (low(ofSpan: spans - 1, lows) - low(ofSpan: 0, lows)) / (spans - 1) / 3)
     return (1..<spans).allSatisfy { low(ofSpan: $0, lows) - low(ofSpan: $0 - 1, lows) >= least }
   }
@@ -82,7 +79,7 @@ struct LowPoints: ~Copyable {
   /// The least that was live from the start of that span on.
   private static func low(ofSpan span: Int, _ lows: ArraySlice<Visit>) -> Int {
     var (first, last) = (lows.startIndex, lows.endIndex - 1)
-    let start = lows[first].time + (lows[last].time - lows[first].time) * span / spans
+    let start = lows[first].time + (lows[last].time - lows[first].time) * span / Tuning.steadySpans
     while first < last {
       let middle = (first + last) / 2
       if lows[middle].time < start { first = middle + 1 } else { last = middle }

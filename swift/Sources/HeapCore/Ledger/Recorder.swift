@@ -52,11 +52,12 @@ struct Recorder: ~Copyable {
     if !countersGoFirst { addChanges(in: counts, at: now) }
   }
 
-  /// A device's room is never still, so its small changes are left out unless `isExact`.
+  /// Small changes of a device's room are left out unless `isExact`.
   @inline(never)
   mutating func addLimit(_ which: Event.Limit, bytes: Int, isExact: Bool) {
     if let last = recordedLimit, last.which == which,
-      abs(bytes - last.bytes) <= (which == .device && !isExact ? last.bytes / 64 : 0)
+      abs(bytes - last.bytes)
+        <= (which == .device && !isExact ? last.bytes / Tuning.recordedLimitDivisor : 0)
     {
       return
     }

@@ -13,20 +13,14 @@ public struct OwnerTrend: Equatable, Sendable {
   /// In how many of the caller's steps it has grown.
   public var steps = 0
 
-  /// Allocations that say nothing about a pause, such as those after a loop that print its result.
-  fileprivate static var grace: Int { 16 }
-
   /// Whether growth that took `span`, with pauses of up to `gap`, may still go on after `idle`.
   fileprivate static func goesOn(idle: Int, span: Int, gap: Int) -> Bool {
-    idle <= max(2 * gap, span / 8) + grace
+    idle <= max(2 * gap, span / 8) + Tuning.allocationsInAPause
   }
 }
 
 /// The ages of one owner's live blocks.
 struct Pile {
-  /// Fewer could be the outputs of a few layers.
-  private static var fewestBlocks: Int { 5 }
-
   private var seen = 0
   private var (newest, median, oldest, longestGap) = (0, 0, 0, 0)
   private var outlivers = Holding()
@@ -48,8 +42,8 @@ struct Pile {
     let span = oldest - newest
     let isSpreadOut = span > 0 && 3 * longestGap <= span
     // A cache of finitely many things fills ever more slowly.
-    let keepsItsPace = median <= 3 * (oldest - median) + OwnerTrend.grace
-    guard outlivers.blocks >= Self.fewestBlocks, isSpreadOut, keepsItsPace,
+    let keepsItsPace = median <= 3 * (oldest - median) + Tuning.allocationsInAPause
+    guard outlivers.blocks >= Tuning.fewestPiledBlocks, isSpreadOut, keepsItsPace,
       OwnerTrend.goesOn(idle: newest, span: span, gap: longestGap)
     else { return nil }
     return OwnerTrend(kind: .pilesUp, bytes: outlivers.bytes, steps: steps)
@@ -58,9 +52,6 @@ struct Pile {
 
 /// How often an owner has held more than ever before. All-zero memory is never.
 struct Highs {
-  /// Random sizes set this many only after thousands of allocations.
-  private static var fewest: Int { 8 }
-
   private var (bytes, count, allocations, allocationsSince) = (0, 0, 0, 0)
   private var (first, latest, longestGap) = (0, 0, 0)
   private var (steps, latestStep) = (0, 0)
@@ -79,7 +70,7 @@ struct Highs {
     let replacesItsBlocks = now.blocks > 0 && 3 * now.blocks <= count
     // It may replace its blocks in turn, and only one of them need grow.
     let isStillRising = count >= allocations / (now.blocks + 1) && allocationsSince <= now.blocks
-    guard count >= Self.fewest, replacesItsBlocks, isStillRising,
+    guard count >= Tuning.fewestHighs, replacesItsBlocks, isStillRising,
       OwnerTrend.goesOn(idle: time - latest, span: latest - first, gap: longestGap)
     else { return nil }
     return OwnerTrend(kind: .swells, bytes: now.bytes, steps: steps)

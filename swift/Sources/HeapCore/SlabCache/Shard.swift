@@ -2,9 +2,6 @@ import CSystem
 
 /// The slabs of one thread, or of a few when there are many. All of it is under `lock`.
 struct Shard {
-  /// Past this many bytes of empty slabs, they go back to the allocator.
-  static var emptyBudget: Int { 2.mebibytes }
-
   /// Before each shard lies its lock. That is atomic, and so cannot be part of a struct that Swift
   /// changes with exclusive access.
   static var headerSize: Int { BiasedLock.size }
@@ -35,7 +32,7 @@ extension Ref<Shard> {
 
   /// Whether it should hand over its counts and its empty slabs.
   var needsTidying: Bool {
-    self.emptyBytes > Shard.emptyBudget || self.tally.live < -Shard.emptyBudget
+    self.emptyBytes > Tuning.emptySlabBytes || self.tally.live < -Tuning.emptySlabBytes
   }
 
   /// 0 unless one of the latest blocks serves.

@@ -12,8 +12,6 @@ struct Shards {
   }
 
   private static var count: Int { 64 }
-  /// How far from its home a thread looks for a shard.
-  private static var reach: Int { 6 }
   /// Keeps shards on cache lines of their own.
   private static var stride: Int {
     (Shard.headerSize + MemoryLayout<Shard>.size).roundedUp(to: 128)
@@ -105,7 +103,9 @@ struct Shards {
   private var adopted: Ref<Shard>? {
     let home = Self.home
     if nearby(home).lock.isOwn { return nearby(home) }
-    for step in 1..<Self.reach where nearby(home &+ step).lock.isOwn { return nearby(home &+ step) }
+    for step in 1..<Tuning.shardProbes where nearby(home &+ step).lock.isOwn {
+      return nearby(home &+ step)
+    }
     return nil
   }
 
@@ -130,7 +130,7 @@ struct Shards {
   @inline(never)
   private func adopt() -> Ref<Shard> {
     let home = Self.home
-    for step in 0..<Self.reach where nearby(home &+ step).lock.adopt() {
+    for step in 0..<Tuning.shardProbes where nearby(home &+ step).lock.adopt() {
       return nearby(home &+ step)
     }
     return nearby(home)

@@ -20,6 +20,7 @@ struct SizeClass {
 
   var slotSize: Int { sizes.upperBound }
 
-  /// Small enough that a slab for every class costs little.
-  var slabSize: Int { (max(32.kibibytes / slotSize, 1) * slotSize).roundedUp(to: SlabMap.granule) }
+  var slabSize: Int {
+    (max(Tuning.slabBytes / slotSize, 1) * slotSize).roundedUp(to: SlabMap.granule)
+  }
 }

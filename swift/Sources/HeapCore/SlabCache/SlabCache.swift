@@ -47,7 +47,7 @@ struct SlabCache: ~Copyable {
       store.release(block)
       return nil
     }
-    block.state = .slab
+    store.makeSlab(block)
     return shard.takeSlot(for: size)
   }
 
@@ -56,7 +56,7 @@ struct SlabCache: ~Copyable {
   }
 
   func releaseOwnExcess(_ store: inout BlockStore) {
-    releaseEmptySlabs(of: shards.own, beyond: Shard.emptyBudget, &store)
+    releaseEmptySlabs(of: shards.own, beyond: Tuning.emptySlabBytes, &store)
   }
 
   func tidy(_ shard: Ref<Shard>, _ store: inout BlockStore, _ ledger: inout Ledger) {

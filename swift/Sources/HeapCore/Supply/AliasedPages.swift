@@ -15,7 +15,7 @@ struct AliasedPages {
     if let best = free.bestFit(size), let offset = clearOffset(in: best, growth, store) {
       return (best, offset)
     }
-    for block in free.blocks(atLeast: size).prefix(Pages.candidates) {
+    for block in free.blocks(atLeast: size).prefix(Tuning.placeCandidates) {
       if let offset = clearOffset(in: block, growth, store) { return (block, offset) }
     }
     guard let largest = free.largest else { return nil }

@@ -1,11 +1,6 @@
 /// A stretch of a heap for a large block, from which smaller ones would be copied away. On a full
 /// GPU the idle pages are scattered, and a copy is far cheaper than mapping them together.
 struct Compaction {
-  /// Mapping a page takes as long as copying this many on the GPU.
-  private static var copiesPerMapping: Int { 32 }
-  /// Starting the copies takes about as long as mapping this many pages.
-  static var fewestPages: Int { 4 }
-
   var heap: Ref<Heap>
   var bytes: Range<Int>
   var blocks: [Ref<Block>]
@@ -20,14 +15,14 @@ struct Compaction {
         }
       }
     }
-    guard size - largestHole >= Self.fewestPages * arena.pageSize else { return nil }
+    guard size - largestHole >= Tuning.fewestCompactedPages * arena.pageSize else { return nil }
     func costOfMoving(_ block: Ref<Block>) -> Int? {
       if block.state == .free { return 0 }
       guard block.size <= size / 2, canMove(block) else { return nil }
-      return block.size + max(0, block.size - largestHole) * Self.copiesPerMapping
+      return block.size + max(0, block.size - largestHole) * Tuning.copiesPerMapping
     }
     var best: (first: Ref<Block>, cost: Int)?
-    var costOfStaying = size * Self.copiesPerMapping
+    var costOfStaying = size * Tuning.copiesPerMapping
     for heap in arena.heaps {
       let blocks = Array(heap.blocks)
       let costs = blocks.map(costOfMoving)
@@ -39,14 +34,14 @@ struct Compaction {
         }
         if obstacles == 0 {
           let missing = heap.pages?.missingBytes(offset: first.offset, size: size) ?? 0
-          let cost = moving + missing * Self.copiesPerMapping
+          let cost = moving + missing * Tuning.copiesPerMapping
           if moving == 0 { costOfStaying = min(costOfStaying, cost) }
           if cost < best?.cost ?? .max { best = (first, cost) }
         }
         if let cost = costs[index] { moving -= cost } else { obstacles -= 1 }
       }
     }
-    let leastGain = Self.fewestPages * arena.pageSize * Self.copiesPerMapping
+    let leastGain = Tuning.fewestCompactedPages * arena.pageSize * Tuning.copiesPerMapping
     guard let (first, cost) = best, cost + leastGain <= costOfStaying else { return nil }
     let end = first.offset + size
     (heap, bytes) = (first.heap, first.offset..<end)

@@ -1,8 +1,5 @@
 /// Growing page by page. Idle pages serve before new ones, unless the budget says otherwise.
 struct Pages {
-  /// Comparing this many free blocks comes close to the best place, at a bounded cost.
-  static var candidates: Int { 32 }
-
   private let source: HeapSource
   private let mover: PageMover
   private let aliased: AliasedPages?
@@ -67,9 +64,9 @@ struct Pages {
       else { return }
       best = (block, offset, missing)
     }
-    for block in growth.arena.free.blocks(atLeast: size).prefix(Self.candidates) {
+    for block in growth.arena.free.blocks(atLeast: size).prefix(Tuning.placeCandidates) {
       consider(block, at: block.offset)
-      for run in block.heap.runs(held: true, in: block.bytes).prefix(Self.candidates / 2) {
+      for run in block.heap.runs(held: true, in: block.bytes).prefix(Tuning.placeCandidates / 2) {
         consider(block, at: min(run.lowerBound, block.end - size))
       }
       if best?.missing == 0 { break }
@@ -83,7 +80,7 @@ struct Pages {
   {
     let arena = growth.arena
     let smallest = growth.request.span.roundedUp(to: arena.pageSize)
-    var preferred = reservation / (arena.kind.isLarge ? 1 : 16)
+    var preferred = reservation / (arena.kind.isLarge ? 1 : Tuning.smallReservationDivisor)
     while preferred > smallest {
       let size = preferred.roundedUp(to: arena.pageSize)
       let free = try? source.addHeap(size: size, to: arena, byPages: true, &store, &ledger)

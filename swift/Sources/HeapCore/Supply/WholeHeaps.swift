@@ -137,12 +137,12 @@ struct WholeHeaps {
     like first: Ref<Heap>, _ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger
   ) -> Bool {
     let target = min(growth.policy.mergedHeapSize(held: ledger.counts.held), traits.maxBufferLength)
-    guard first.held <= target / 4, !growth.isCapturing else { return false }
+    guard first.held <= target / Tuning.fewestMergedHeaps, !growth.isCapturing else { return false }
     let firstSize = first.held
     func total(visiting visit: (Ref<Heap>) -> Void) -> Int {
       var total = firstSize
       for heap in growth.arena.emptyHeaps
-      where heap != first && heap.held <= min(target / 4, target - total) {
+      where heap != first && heap.held <= min(target / Tuning.fewestMergedHeaps, target - total) {
         total += heap.held
         visit(heap)
       }

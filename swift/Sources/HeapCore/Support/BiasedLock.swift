@@ -71,7 +71,7 @@ struct BiasedLock {
       spin { sys_load(isLocked) == 0 && sys_exchange(isLocked, 1) == 0 }
     }
     streak.pointee = isOwn ? streak.pointee &+ 1 : 0
-    if streak.pointee >= 1024 && Self.canBias {
+    if streak.pointee >= Tuning.streakToBias && Self.canBias {
       sys_store(isBiased, 1)
     } else if sys_load(isBiased) != 0 {
       sys_store(isBiased, 0)
@@ -84,8 +84,13 @@ struct BiasedLock {
     var attempts = 0
     while !isDone() {
       attempts += 1
-      // Sleeping lets a holder of lower priority run, which yielding may not.
-      if attempts > 200 { usleep(50) } else if attempts > 100 { sched_yield() } else { sys_pause() }
+      if attempts > Tuning.spins.beforeSleeping {
+        usleep(50)
+      } else if attempts > Tuning.spins.beforeYielding {
+        sched_yield()
+      } else {
+        sys_pause()
+      }
     }
   }
 }

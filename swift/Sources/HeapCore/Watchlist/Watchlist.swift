@@ -94,8 +94,8 @@ struct Watchlist {
   func check(_ audit: inout Audit, _ store: borrowing BlockStore) {
     audit.expect(watched.allSatisfy { store[$0]?.state == .live }, "watched blocks are live")
     audit.expect(
-      shadows.count == store.allBlocks.count { $0.state == .twin }
-        && shadows.allSatisfy { watched.contains($0.key) && $0.value.block.state == .twin },
+      shadows.count == store.allBlocks.count { $0.state == .shadow }
+        && shadows.allSatisfy { watched.contains($0.key) && $0.value.block.state == .shadow },
       "each shadow is a watched block's")
     audit.expect(arrivals.keys.allSatisfy(watched.contains), "each arrival is a watched block's")
   }
