@@ -16,10 +16,14 @@ SWIFT_FLAGS += -Xswiftc -F -Xswiftc $(APPLE_TOOLS)/Frameworks \
   $(foreach folder,Frameworks usr/lib,-Xlinker -rpath -Xlinker $(APPLE_TOOLS)/$(folder))
 endif
 
-.PHONY: build demo test test-swift test-python lint format
+.PHONY: build wheel demo test test-swift test-python lint format
 .PHONY: checks check-wheel check-thread check-address check-macos
 
 build: .venv/built
+
+# For other builds of torch than those in tools/torch-builds.txt: make wheel FOR='2.16.0 FOLDER'
+wheel: build
+	.venv/bin/python tools/build_wheel.py --into dist $(FOR)
 
 demo: build
 	.venv/bin/python -m benchmarks.demo
@@ -49,7 +53,7 @@ format: build
 checks: check-wheel check-thread lint check-macos
 
 check-wheel: build
-	PYTHON=python tools/check-wheel $(WHEELHOUSE)
+	PYTHON=python tools/check-wheel $(WHEEL)
 
 check-thread check-address: .venv/ready
 	tools/stress $(@:check-%=%) 1000000

@@ -28,7 +28,7 @@ def main() -> None:
     if not Path(metalheap.__file__).is_relative_to(sys.prefix):
         sys.exit(f"{metalheap.__file__} is not the installed metalheap")
     expected = train()
-    metalheap.install("cpu", numpy=True)
+    metalheap.install("cpu", numpy=True, explain=True)
     losses, allocations = train(), metalheap.stats().allocations
     if losses != expected or allocations < 100:
         sys.exit(f"after {allocations} allocations, the losses were {losses}, not {expected}")

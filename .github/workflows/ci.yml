@@ -29,11 +29,7 @@ jobs:
           apt-get install --yes --no-install-recommends g++ make python3-dev python3-venv
       - uses: actions/checkout@v5
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: WHEELHOUSE=wheelhouse .ci/run
-      - uses: actions/upload-artifact@v5
-        with:
-          name: linux
-          path: wheelhouse/
+      - run: .ci/run
 
   oldest-swift:
     name: Linux, Swift 6.0
@@ -68,12 +64,8 @@ jobs:
       - name: Build the wheel, and use it outside the checkout
         if: ${{ !cancelled() }}
         run: |
-          .venv/bin/python -m build --outdir wheelhouse
+          make wheel
           python -m venv "$RUNNER_TEMP/user"
-          "$RUNNER_TEMP/user/bin/pip" install 'torch==2.16.0' wheelhouse/*.whl
-          cd "$RUNNER_TEMP" && user/bin/metalheap doctor
-      - uses: actions/upload-artifact@v5
-        if: ${{ !cancelled() }}
-        with:
-          name: macos-python${{ matrix.python }}
-          path: wheelhouse/*.whl
+          "$RUNNER_TEMP/user/bin/pip" install 'torch==2.16.0' dist/*.whl
+          cd "$RUNNER_TEMP"
+          CXX=absent METALHEAP_CACHE_DIR=empty user/bin/metalheap doctor

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from metalheap._stats import Stats
     from metalheap._traces.recording import record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Allocator",

@@ -1,6 +1,8 @@
-"""The exceptions of the public interface."""
+"""The exceptions of the public interface, and the other ways of telling the user."""
 
+import contextlib
 import importlib
+import sys
 import warnings
 
 
@@ -24,6 +26,14 @@ class InstallError(RuntimeError):
 
 class UncheckedTorchError(InstallError):
     """The swap depends on internals that this torch has changed."""
+
+
+def say(text: str) -> None:
+    """In one write, so that the lines of several processes do not mix. A daemon has no stderr."""
+    if sys.stderr:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(f"{text}\n")
+            sys.stderr.flush()
 
 
 def warn_of_missing_patch(target: str, effect: str) -> None:

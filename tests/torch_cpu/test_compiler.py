@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import metalheap
-from metalheap._torch import cpu
+from metalheap._torch import adapter_cache, cpu, cuda_adapter
+from metalheap._torch.builds import TorchBuild
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +41,55 @@ def test_it_says_so_before_the_compiler_runs(monkeypatch, capsys):
     with pytest.raises(metalheap.InstallError):
         cpu.build()
     assert "compiling the cpu adapter" in capsys.readouterr().err
+
+
+@pytest.fixture
+def make_torch(tmp_path_factory):
+    def make(version="2.16.0+cu130", library="one build"):
+        folder = tmp_path_factory.mktemp("torch")
+        (folder / "version.py").write_text(f"__version__ = {version!r}\ncuda = '13.0'\n")
+        (folder / "lib").mkdir()
+        (folder / "lib/libc10.so").write_text(library)
+        return TorchBuild.in_folder(folder)
+
+    return make
+
+
+@pytest.fixture
+def prebuild(quick_compiler, tmp_path_factory, monkeypatch):
+    """Puts an adapter where a wheel has them, and takes the compiler away."""
+    monkeypatch.setattr(adapter_cache, "PREBUILT", tmp_path_factory.mktemp("prebuilt"))
+
+    def put(adapter, torch):
+        built = adapter.build(torch)
+        monkeypatch.setenv("CXX", "absent")
+        return built.replace(adapter_cache.PREBUILT / built.name)
+
+    return put
+
+
+@pytest.mark.parametrize("change", [{"version": "2.16.1+cu130"}, {"library": "another build"}])
+def test_a_prebuilt_adapter_serves_only_its_own_torch(prebuild, make_torch, change):
+    prebuilt = prebuild(cpu.ADAPTER, make_torch())
+    assert cpu.ADAPTER.build(make_torch()) == prebuilt
+    with pytest.raises(metalheap.InstallError, match=r"one for 2\.16\.0\+cu130\).*C\+\+ compiler"):
+        cpu.ADAPTER.build(make_torch(**change))
+
+
+def test_a_prebuilt_cuda_adapter_needs_no_headers(prebuild, make_torch, monkeypatch):
+    monkeypatch.setattr(cuda_adapter, "header_flags", lambda major: [f"-I/builder/cu{major}"])
+    prebuilt = prebuild(cuda_adapter.ADAPTER, make_torch())
+    monkeypatch.setattr(cuda_adapter, "header_flags", lambda _: pytest.fail("it sought headers"))
+    assert cuda_adapter.ADAPTER.build(make_torch()) == prebuilt
+
+
+def test_a_damaged_prebuilt_adapter_is_named_or_passed_over(prebuild, monkeypatch, cache):
+    compiler = os.environ["CXX"]
+    os.truncate(prebuilt := prebuild(cpu.ADAPTER, None), 5)
+    with pytest.raises(metalheap.InstallError, match=r"prebuilt.* is damaged or cut short"):
+        cpu.build()
+    monkeypatch.setenv("CXX", compiler)
+    assert cpu.build().parent == cache and prebuilt.exists()
 
 
 def of_another_user(adapter, monkeypatch):
@@ -81,7 +131,7 @@ def test_an_unsound_adapter_is_made_again_or_named(
         with pytest.raises(metalheap.InstallError, match=f"{fault}.*cannot be made again"):
             cpu.build()
     assert cpu.build().read_text() == "a whole adapter\n"
-    assert f"because the cached adapter {adapter} {fault}" in capsys.readouterr().err
+    assert f"because the adapter {adapter} {fault}" in capsys.readouterr().err
     assert list(cache.iterdir()) == [adapter]
 
 

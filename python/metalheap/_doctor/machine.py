@@ -8,6 +8,7 @@ import sys
 
 import metalheap
 from metalheap._errors import InstallError
+from metalheap._torch.adapter_cache import prebuilt_versions
 from metalheap._torch.compiler import find_compiler
 
 _VARIABLES = ("METALHEAP", "PYTORCH_MPS_", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "MTL_")
@@ -22,6 +23,7 @@ def describe_machine() -> dict[str, str]:
         "system": platform.platform(),
         **({"chip": _first_line("sysctl", "-n", "machdep.cpu.brand_string")} if is_mac else {}),
         "compiler": _compiler(),
+        "prebuilt for": ", ".join(prebuilt_versions("cpu")) or "no torch",
     }
     chosen = [
         f"{name}={value}" for name, value in os.environ.items() if name.startswith(_VARIABLES)

@@ -7,9 +7,19 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from metalheap import _native
 from metalheap._errors import InstallError
 
+# Those that came in the wheel, under the same names as in the cache.
+PREBUILT = Path(_native.__file__).with_name("prebuilt")
+
 _DAMAGED = "is damaged or cut short"
+
+
+def prebuilt_versions(name: str) -> list[str]:
+    """Return the versions of torch for which that adapter came in the wheel."""
+    found = (path.name.removeprefix(f"{name}-torch") for path in PREBUILT.glob(f"{name}-torch*"))
+    return sorted({each.rsplit("-", 2)[0] for each in found})
 
 
 class AdapterCache:
@@ -30,20 +40,7 @@ class AdapterCache:
             self._folder, self._mode = platformdirs.user_cache_path("metalheap").absolute(), 0o700
 
     def find(self) -> Path | None:
-        try:
-            names = sorted(os.listdir(self._folder))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError as error:
-            self.fault = f"the adapter's folder {self._folder} cannot be read ({error.strerror})"
-            return None
-        for name in names:
-            if name.startswith(f"{self._stem}-") and name.endswith(".so"):
-                if not (fault := self._fault_of(self._folder / name)):
-                    return self._folder / name
-                self.fault = f"the cached adapter {self._folder / name} {fault}"
-                self._refused.append(self._folder / name)
-        return None
+        return self._find_in(PREBUILT) or self._find_in(self._folder)
 
     @contextlib.contextmanager
     def scratch_file(self) -> Iterator[Path]:
@@ -67,6 +64,23 @@ class AdapterCache:
                 with contextlib.suppress(OSError):
                     damaged.unlink()
         return adapter
+
+    def _find_in(self, folder: Path) -> Path | None:
+        try:
+            names = sorted(os.listdir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            self.fault = f"the adapter's folder {folder} cannot be read ({error.strerror})"
+            return None
+        for name in names:
+            if name.startswith(f"{self._stem}-") and name.endswith(".so"):
+                if not (fault := self._fault_of(folder / name)):
+                    return folder / name
+                self.fault = f"the adapter {folder / name} {fault}"
+                if folder == self._folder:
+                    self._refused.append(folder / name)
+        return None
 
     def _fault_of(self, adapter: Path) -> str:
         try:

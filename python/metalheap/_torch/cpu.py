@@ -8,11 +8,13 @@ from metalheap._errors import InstallError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch import foresight
-from metalheap._torch.compiler import build_adapter, load_adapter
+from metalheap._torch.compiler import Adapter, load_adapter
+
+ADAPTER = Adapter("cpu", foresight.FLAGS, foresight.LIBRARIES)
 
 
 def build() -> Path:
-    return build_adapter("cpu", foresight.FLAGS, foresight.LIBRARIES)
+    return ADAPTER.build()
 
 
 def attach(settings: Settings) -> list[NativeAllocator]:

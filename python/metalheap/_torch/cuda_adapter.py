@@ -14,8 +14,15 @@ from metalheap._errors import InstallError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch import foresight
-from metalheap._torch.compiler import build_adapter, load_adapter
+from metalheap._torch.compiler import Adapter, load_adapter
 from metalheap._torch.finders import is_finder_running
+
+ADAPTER = Adapter(
+    "cuda",
+    foresight.FLAGS,
+    [*foresight.LIBRARIES, "c10_cuda"],
+    lambda torch: header_flags(str(torch.cuda).partition(".")[0]),
+)
 
 # A shared tensor may arrive on any thread.
 _lock = threading.RLock()
@@ -23,8 +30,8 @@ _ask_about_finders = ctypes.CFUNCTYPE(ctypes.c_bool)(is_finder_running)
 
 
 def build() -> Path:
-    flags = [*foresight.FLAGS, *header_flags(_cuda_version())]
-    return build_adapter("cuda", flags, [*foresight.LIBRARIES, "c10_cuda"])
+    _require_cuda_build()
+    return ADAPTER.build()
 
 
 def attach(settings: Settings) -> list[NativeAllocator]:
@@ -77,7 +84,7 @@ def _swap_in(
         allocator.keep_for_ever()
 
 
-def _cuda_version() -> str:
+def _require_cuda_build() -> None:
     import torch
 
     if torch.version.cuda is None:
@@ -85,7 +92,6 @@ def _cuda_version() -> str:
             f"torch {torch.__version__} was built without CUDA: install a CUDA build of torch, "
             'or use metalheap.install("cpu")'
         )
-    return torch.version.cuda.partition(".")[0]
 
 
 @functools.cache
@@ -94,7 +100,7 @@ def _allocators() -> list[NativeAllocator]:
 
     try:
         first = NativeAllocator("cuda")
-        _cuda_version()
+        _require_cuda_build()
         return [
             first,
             *(

@@ -13,9 +13,11 @@ from pathlib import Path
 from metalheap._errors import InstallError, UncheckedTorchError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
-from metalheap._torch.compiler import build_adapter, load_adapter
+from metalheap._torch.compiler import Adapter, load_adapter
 from metalheap._torch.mps_versions import CHECKED_VERSIONS, FLAGS, unchecked_headers
 from metalheap._torch.patches import mps_lost_work
+
+ADAPTER = Adapter("mps", FLAGS, ["torch_cpu", "c10"])
 
 _HIGH, _LOW = "PYTORCH_MPS_HIGH_WATERMARK_RATIO", "PYTORCH_MPS_LOW_WATERMARK_RATIO"
 _DEFAULT_HIGH, _DEFAULT_LOW = 1.7, 1.4
@@ -43,7 +45,7 @@ def build() -> Path:
 
 
 def _compile() -> Path:
-    return build_adapter("mps", FLAGS, libraries=["torch_cpu", "c10"])
+    return ADAPTER.build()
 
 
 def set_foresight(is_wanted: bool) -> None:

@@ -4,13 +4,13 @@ import ctypes
 import functools
 from pathlib import Path
 
-from metalheap._torch.compiler import build_adapter, load_adapter
+from metalheap._torch.compiler import Adapter, load_adapter
 
-FLAGS = ("-DNDEBUG",)
+ADAPTER = Adapter("owners", ["-DNDEBUG"], ["torch_cpu", "c10", "shm"])
 
 
 def build() -> Path:
-    return build_adapter("owners", FLAGS, libraries=["torch_cpu", "c10", "shm"])
+    return ADAPTER.build()
 
 
 @functools.cache
