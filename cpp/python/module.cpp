@@ -12,4 +12,5 @@ PYBIND11_MODULE(_native, module) {
   metalheap::trace::bind_capacity(module);
   metalheap::bind_storage_methods(module);
   metalheap::bind_numpy(module);
+  metalheap::bind_termination(module);
 }

@@ -7,7 +7,7 @@ import warnings
 
 
 class OutOfMemoryError(MemoryError):
-    """Purging, flushing and paging could not make room. The message itemises what is held."""
+    """Purging, flushing and paging could not make room. The message says what fills it."""
 
     __module__ = "metalheap"
 

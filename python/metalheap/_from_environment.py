@@ -5,20 +5,19 @@ import contextlib
 import multiprocessing
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from metalheap._errors import InstallError, UncheckedTorchError
+from metalheap._errors import InstallError, UncheckedTorchError, say
 from metalheap._explain import watching
 from metalheap._install import allocator_for, install, installed_allocators
-from metalheap._native import NativeAllocator
+from metalheap._native import NativeAllocator, call_before_termination, stop_delaying_termination
 from metalheap._output import is_special
-from metalheap._outside import by_kind, describe
 from metalheap._settings import is_switched_on
-from metalheap._sizes import format_size
+from metalheap._summary import Summary
 from metalheap._torch import default_device, parse_device, sees_nvidia_gpu
-from metalheap._torch.foresight import moves_of, pins_of
 from metalheap._traces.recording import Recording
 
 RECORD = "METALHEAP_RECORD"
@@ -48,7 +47,9 @@ def start() -> None:
             _warn_once(f"metalheap is off, and torch keeps its own allocator: {error}")
             return
         if process:
+            atexit.register(stop_delaying_termination)
             atexit.register(process.finish)
+            call_before_termination(process.finish)
 
 
 def _warn_once(text: str) -> None:
@@ -85,21 +86,25 @@ class _Process:
         self._id = os.getpid()
         self._name = _claim_name()
         self._recording: Recording | None = None
+        self._summary = Summary()
+        self._finishing = threading.Lock()
+        self._has_finished = False
 
     def start_recording(self) -> None:
         if trace := os.environ.get(RECORD):
             self._recording = Recording(_own_heap(), _trace_path(Path(trace), self._name))
 
     def finish(self) -> None:
+        """At exit or on SIGTERM, which may come together."""
         if os.getpid() != self._id:
             return
-        lines = [
-            f"{kind}{f':{index}' if len(allocators) > 1 else ''}: {line}"
-            for kind, allocators in installed_allocators().items()
-            for index, allocator in enumerate(allocators)
-            if allocator.stats()["allocations"]
-            for line in (_summary(allocator), *_foresight_summary(allocator), *_pins_summary(allocator))
-        ]
+        with self._finishing:
+            if not self._has_finished:
+                self._has_finished = True
+                self._sum_up()
+
+    def _sum_up(self) -> None:
+        lines = self._summary.lines()
         # DataLoader and compile workers come and go by the dozen, and would drown the rest.
         is_helper = bool(self._name) and (not lines or multiprocessing.current_process().daemon)
         lines = lines or ["no tensors were allocated in this process"]
@@ -117,8 +122,7 @@ class _Process:
 
     def _say(self, lines: list[str], appendix: str = "") -> None:
         prefix = f"metalheap[{self._name}]" if self._name else "metalheap"
-        # In one write, so that the ranks' lines do not mix.
-        print("".join(f"{prefix}: {line}\n" for line in lines) + appendix, end="", file=sys.stderr)
+        say("\n".join(f"{prefix}: {line}" for line in lines) + appendix)
 
 
 def _claim_name() -> str:
@@ -155,36 +159,8 @@ def _explanations() -> str:
     from metalheap._explain.explanation import explain_allocator
 
     return "".join(
-        f"\n{explain_allocator(allocator, at_exit=True)}\n"
+        f"\n\n{explain_allocator(allocator, at_exit=True)}"
         for allocators in installed_allocators().values()
         for allocator in allocators
         if watching.is_on(allocator) and allocator.stats()["allocations"]
     )
-
-
-def _summary(allocator: NativeAllocator) -> str:
-    stats = allocator.stats()
-    names = ["live", "held"] + ["spilled"] * bool(stats["lifetime_peak_spilled"])
-    parts = [f"peak {name} {format_size(stats[f'lifetime_peak_{name}'])}" for name in names]
-    parts += [f"{name} {stats[name]:,}" for name in ("allocations", "purges", "flushes")]
-    return ", ".join([*parts, f"outside at exit {describe(by_kind(allocator))}"])
-
-
-def _foresight_summary(allocator: NativeAllocator) -> list[str]:
-    moves = moves_of(allocator)
-    if not (moves.fetched or moves.written or moves.adopted):
-        return []
-    adopted = f", and took over {format_size(moves.adopted)} of mapped files" * bool(moves.adopted)
-    return [
-        f"foresight moved {format_size(moves.written)} out and {format_size(moves.fetched)} in"
-        f"{adopted}; the job waited {moves.waited_nanoseconds / 1e9:.1f} s for that"
-    ]
-
-
-def _pins_summary(allocator: NativeAllocator) -> list[str]:
-    pins = sorted(pins_of(allocator).items(), key=lambda pin: -pin[1])
-    if not pins or not allocator.stats()["lifetime_peak_spilled"]:
-        return []
-    total = sum(size for _, size in pins)
-    reasons = "; ".join(f"{format_size(size)} {reason}" for reason, size in pins)
-    return [f"up to {format_size(total)} of tensors could not move: {reasons}"]

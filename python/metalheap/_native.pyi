@@ -140,6 +140,12 @@ class CsvScanner:
     def line(self) -> int: ...
     def scan(self, text: str, /) -> tuple[NDArray[np.int64], str]: ...
 
+def call_before_termination(callback: Callable[[], None], /) -> None:
+    """Call it on another thread when SIGTERM comes, unless the program has or sets a handler."""
+
+def stop_delaying_termination() -> None:
+    """Call it before the interpreter ends. If SIGTERM has come, the process ends here."""
+
 class Recorder:
     def __init__(
         self, allocator: NativeAllocator, op_names: list[str], limit_names: list[str]

@@ -48,7 +48,7 @@ static void use(mh_allocator* heap, int has_memory) {
   EXPECT(mh_change_settings(heap, &no_paging, MH_SETTING_FORBID_PAGING) == MH_OK);
   void* block;
   EXPECT(mh_allocate(heap, 512 * MIB, 0, 0, &block) == MH_OUT_OF_MEMORY);
-  EXPECT(strstr(mh_last_error(), "requested 512.00 MiB"));
+  EXPECT(strstr(mh_last_error(), "could not find 512 MiB"));
   EXPECT(mh_free(heap, &block) == MH_FOREIGN_ADDRESS);
   EXPECT(mh_validate(heap) == MH_OK);
 }

@@ -66,7 +66,7 @@ def test_a_failing_program_still_gets_its_summary_and_trace():
     options = "--memory-limit", "32MiB", "--no-paging", "--record", "run.csv.gz"
     result = run(*options, "grow.py", status=1)
     assert "torch.OutOfMemoryError" in result.stderr
-    assert "metalheap: cpu: peak live 30.00 MiB, peak held 3" in result.stderr
+    assert "metalheap: cpu: tensors peaked at 30 MiB, in 3" in result.stderr
     trace = open_trace(Path("run.csv.gz"))
     assert replay_all(trace, Setup()).peak_live == pytest.approx(30 * MIB, abs=4096)
     assert trace.notes == []
@@ -79,7 +79,7 @@ def test_the_summary_says_what_foresight_did(options):
         "import torch\ntorch.save(torch.ones(1 << 24), 'w')\ntorch.load('w', mmap=True).mul_(2)"
     )
     result = run("--memory-limit", "32MiB", "--spill-dir", "/var/tmp", *options, "tune.py")
-    said = re.search(r"foresight moved .* took over 6\d.* MiB .* waited \d", result.stderr)
+    said = re.search(r"paged 6\d.* MiB of mapped files", result.stderr)
     assert bool(said) == (not options)
 
 
@@ -139,7 +139,7 @@ def test_two_ranks_train_alike_and_share_the_ram():
     for number, rank in enumerate(ranks):
         assert rank["weights"] == pytest.approx(rank["weights_in_one_process"], abs=1e-6)
         assert 0 < rank["limit"] <= rank["ram"] / 2
-        assert f"metalheap[rank{number}]: cpu: peak live" in result.stderr
+        assert f"metalheap[rank{number}]: cpu: tensors peaked" in result.stderr
         assert replay_all(open_trace(Path(f"ddp.rank{number}.csv.gz")), Setup()).requests > 100
 
 
@@ -152,5 +152,5 @@ def test_a_hugging_face_trainer_gives_the_same_losses():
     losses = json.loads(ours.stdout.splitlines()[-1])
     assert losses == json.loads(stock.stdout.splitlines()[-1])
     assert len(set(losses)) == 6
-    assert re.search(r"metalheap: cpu: .* allocations \d+,\d{3}", ours.stderr)
+    assert re.search(r"metalheap: cpu: .*\(\d+,\d{3} allocations", ours.stderr)
     assert "metalheap: " not in stock.stderr

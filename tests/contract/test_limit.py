@@ -54,7 +54,7 @@ def test_a_flush_times_out_once_and_does_not_deadlock(make):
     heap = make(memory_limit="8MiB", permit_exceeding_system_ram=False, flush_timeout=0.1)
     future = Future()
     heap.allocate(8 * MIB).free(after=future)
-    with pytest.raises(metalheap.OutOfMemoryError, match=r"in flight 8\.00 MiB"):
+    with pytest.raises(metalheap.OutOfMemoryError, match="8 MiB is freed, but still waits"):
         heap.allocate(8 * MIB)
     future.set_exception(RuntimeError("failed work has finished too"))
     assert len(heap.allocate(8 * MIB)) == 8 * MIB
@@ -62,7 +62,7 @@ def test_a_flush_times_out_once_and_does_not_deadlock(make):
 
 def test_truly_running_out_is_itemised_and_survivable(strict):
     kept = strict.allocate(48 * MIB)
-    items = r"requested 32.*live 48.*cached .*in flight .*others.*limit 64.*memory_limit"
+    items = r"find 32 MiB.*fill 48 MiB of the 64 MiB that memory_limit allows, and paging is off"
     with pytest.raises(metalheap.OutOfMemoryError, match=items):
         strict.allocate(32 * MIB)
     assert len(strict.allocate(16 * MIB)) + len(kept) == 64 * MIB

@@ -16,15 +16,8 @@ def failure(program):
     with pytest.raises(metalheap.OutOfMemoryError) as caught:
         program()
     message = str(caught.value)
-    sums = re.findall(
-        rf"[;:] ((?:[a-z ]*{SIZE}[a-z ]*[-+] )+[a-z ]*{SIZE}[a-z ]*)= \D*({SIZE})", message
-    )
-    assert sums, message
-    for left, right in sums:
-        terms = re.findall(rf"([-+]?) ?[a-z ]*({SIZE})", left)
-        values = [(-1 if sign == "-" else 1) * in_bytes(size) for sign, size in terms]
-        assert sum(values) == pytest.approx(in_bytes(right), abs=max(values) / 50), message
-    assert "install(explain=True)" in message and "metalheap run --explain" in message
+    assert message.startswith("out of memory: could not find ") and len(message) < 480
+    assert "metalheap run --explain" in message
     return message
 
 
@@ -58,7 +51,18 @@ def test_a_leak_is_called_one(heap, batch, steps_before):
             kept.append(step(heap, batch))
 
     message = failure(program)
-    assert "looks like a leak" in message and "smaller" not in message
+    assert "has grown steadily" in message and "so look for tensors that are kept" in message
+    assert "smaller" not in message.partition("If this is the first step")[0]
+
+
+def test_a_rise_too_long_for_one_step_gets_no_other_advice(heap):
+    def program():
+        kept = []
+        while True:
+            kept.append(step(heap, 2 * MIB))
+
+    message = failure(program)
+    assert "has grown steadily" in message and "smaller" not in message
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -72,35 +76,41 @@ def test_a_step_that_is_too_large_is_called_a_peak(heap, seed):
         return latest, step(heap, 40 * MIB)
 
     message = failure(program)
-    assert "use a smaller batch" in message and "leak" not in message
+    assert "make the batch smaller." in message and "kept" not in message
 
 
 def test_a_leak_too_small_to_matter_is_not_blamed(heap):
     kept = [step(heap, MIB) for _ in range(100)]
-    assert "looks like a peak" in failure(lambda: heap.allocate(2048 * MIB)) and kept
+    assert "kept" not in failure(lambda: heap.allocate(2048 * MIB)) and kept
 
 
 def test_a_first_climb_could_be_either(heap):
     message = failure(lambda: step(heap, 50 * MIB))
-    assert "If that took many steps it is a leak" in message and "make the step smaller" in message
+    assert "make the batch smaller, unless there are tensors that are kept" in message
 
 
 def test_the_setting_that_binds_is_named(make):
     heap = make(memory_limit="16MiB", spill_limit="16MiB")
     message = failure(lambda: [heap.allocate(8 * MIB) for _ in range(5)])
-    assert "the limit 16.00 MiB that memory_limit sets" in message
-    assert "the spill limit of 16.00 MiB" in message
-    assert message.count("raise ") == 2 and "raise memory_limit, or raise spill_limit" in message
+    assert "take 32 MiB, which is more than the 16 MiB that memory_limit allows" in message
+    assert "the spill limit of 16 MiB" in message
+    assert message.lower().count("raise ") == 1 and "raise spill_limit" in message.lower()
 
 
 def test_the_device_that_binds_is_named():
     heap = metalheap.Allocator("virtual", permit_exceeding_system_ram=False)
     message = failure(lambda: [heap.allocate(heap.max_buffer_length) for _ in range(9)])
-    assert "What binds is the device's size" in message
-    assert "memory_limit" not in message and "allow paging" in message
+    assert "that the device's size leaves" in message
+    assert "memory_limit" not in message and "allow paging" in message.lower()
 
 
 def test_the_hosts_own_bound_is_named():
     heap = metalheap.Allocator("host", permit_exceeding_system_ram=False)
     message = failure(lambda: heap.allocate(heap.max_buffer_length))
-    assert re.search(r"What binds is the (machine's|cgroup's)", message)
+    sizes = re.search(
+        rf"of the ({SIZE}) that the (?:machine's|cgroup's).* Of ({SIZE}) in all, "
+        rf"others hold ({SIZE}) and ({SIZE}) is in reserve",
+        message,
+    )
+    limit, total, others, reserve = map(in_bytes, sizes.groups())
+    assert limit + others + reserve == pytest.approx(total, rel=0.02)

@@ -42,7 +42,7 @@ def test_a_verdict_assumes_the_reserve_that_the_device_keeps(standin, device, me
     """
     machine = standin | {"STANDIN_MEBIBYTES": str(mebibytes)}
     message = run_python(program, env=machine, check=False).stderr
-    sizes = re.search(r"What binds is .*?: (.*?) - .*? - (.*?) in reserve", message).groups()
+    sizes = re.search(r"Of (.*?) in all, .*? and (.*?) is in reserve", message).groups()
     total, reserve = (parse_size(size, 0) for size in sizes)
     assert total - _usable(device, total)[0] == pytest.approx(reserve, rel=0.01)
 

@@ -70,7 +70,7 @@ def test_the_memory_fraction_is_a_hard_cap():
     total = torch.cuda.mem_get_info()[1]
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 256 * MIB) / total)
     metalheap.set_memory_limit("90%", "cuda")
-    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\..*live"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\..*Tensors"):
         block(300)
     assert block(200, 1).min() == 1
     assert torch.cuda.get_per_process_memory_fraction() < 1

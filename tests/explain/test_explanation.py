@@ -161,7 +161,7 @@ def test_out_of_memory_lists_what_keeps_growing_and_then_the_largest():
     growing, largest = str(caught.value).split("The largest holders:")
     assert places_in(growing) == [lines["leak"]]
     assert places_in(largest)[:2] == [lines["large"], lines["leak"]]
-    assert "64.00 MiB in 1 block" in largest and "explain=True" not in largest
+    assert "64.00 MiB in 1 block" in largest and "--explain" not in largest
 
 
 def test_at_a_peak_it_lists_only_the_largest():

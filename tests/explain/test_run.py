@@ -25,8 +25,8 @@ def test_the_warning_and_the_summary_name_the_leak_first(tmp_path):
         command = [sys.executable, "-m", "metalheap", "run", *options, tmp_path / "job.py"]
         result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    warning, summary = result.stderr.split("metalheap: cpu: peak live")
-    assert "paging to" in warning and "explain=True" not in warning
+    warning, summary = result.stderr.split("metalheap: cpu: tensors peaked")
+    assert "paging to" in warning and "--explain" not in warning
     assert re.findall(r"job.py:(\d+)", warning)[:3] == ["6", "4", "6"]
     assert "What job.py:6 makes keeps growing" in summary
     assert re.search(r"at the peak\n.*\n.*\njob.py:4 +64.00 MiB", summary)

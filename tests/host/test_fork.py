@@ -184,7 +184,7 @@ def test_with_no_room_a_fork_raises_and_a_native_child_stops(spill_dir):
         usual = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (4 * MIB, usual[1]))
         for call in (os.fork, os.forkpty):
-            with pytest.raises(OSError, match=f"own copy of 8.00 MiB.*{folder}"):
+            with pytest.raises(OSError, match=f"own copy of 8 MiB.*{folder}"):
                 call()
         if (child := ctypes.PyDLL(None).fork()) == 0:
             os._exit(0)

@@ -50,8 +50,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 def test_four_times_an_enforced_cap_is_written_and_verified(route, spill_dir):
     result = run_python(FOUR_TIMES_THE_CAP, route, spill_dir, env=ONE_THREAD)
     assert result.stderr.count("paging to") == 1
-    assert "which comes from RLIMIT_DATA" in result.stderr
-    assert "permit_exceeding_system_ram=False" in result.stderr
+    assert "that RLIMIT_DATA leaves it" in result.stderr
+    assert len(result.stderr.splitlines()) == 1
     assert list(spill_dir.iterdir()) == []
 
 
@@ -100,19 +100,22 @@ def test_adopted_weights_that_have_gone_leave_the_disk_and_the_spill_limit(spill
     run_python(program, spill_dir)
 
 
-def test_a_leak_is_warned_of_each_time_the_spill_doubles(spill_dir, capfd):
+@pytest.mark.parametrize(("requests", "warned_at"), [(5, []), (400, ["64", "128", "256"])])
+def test_a_rise_too_long_for_one_step_is_warned_of(spill_dir, capfd, requests, warned_at):
     heap = metalheap.Allocator(memory_limit="64MiB", spill_limit="1GiB", spill_dir=spill_dir)
     kept = []
     for _ in range(170):
         step = [heap.allocate(2 * MIB) for _ in range(5)]
         kept.append(step.pop(0))
+        step += [heap.allocate(64) for _ in range(requests - 5)]
         step.clear()
     first, *later = capfd.readouterr().err.splitlines()
-    assert "paging to the disk" in first and "which comes from memory_limit" in first
-    assert [re.search(r"doubled, to (\d+)", line)[1] for line in later] == ["64", "128", "256"]
-    for line in later:
-        assert re.search(rf"{spill_dir} has [\d.]+ .iB free.*spill_limit.* is 1\.00 GiB", line)
-    assert all("looks like a leak" in line and "--explain" in line for line in [first, *later])
+    assert first == (
+        "metalheap: the job needs more than its 64 MiB limit, so it is paging to the disk under "
+        f"{spill_dir}."
+    )
+    assert [re.search(r"(\d+) MiB is paged", line)[1] for line in later] == warned_at
+    assert all("grown steadily" in line and "--explain" in line for line in later)
     kept.clear()
 
 

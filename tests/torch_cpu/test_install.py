@@ -52,7 +52,7 @@ def test_a_refused_install_changes_nothing(tmp_path):
 
 def test_out_of_memory_is_torchs_error_itemised():
     metalheap.install("cpu", memory_limit=live() + 64 * MIB, permit_exceeding_system_ram=False)
-    with pytest.raises(torch.OutOfMemoryError, match=r"requested 512\.00 MiB; live .* limit"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"find 512 MiB\. Tensors .*limit"):
         torch.empty(128 * MIB)
     with pytest.raises(torch.OutOfMemoryError, match="maximum buffer length"):
         torch.empty(2**60)

@@ -90,4 +90,4 @@ def test_from_before_install_to_the_warning():
         metalheap.uninstall()
         assert not any(map(metalheap.is_installed, devices))
     """
-    assert "with metalheap.paging(False):" in run_python(program).stderr
+    assert run_python(program).stderr.count("its 32 MiB limit, so it is paging") == 1

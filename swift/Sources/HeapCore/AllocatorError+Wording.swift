@@ -5,7 +5,7 @@ extension AllocatorError {
       .bufferTooLarge,
       """
       \(size) bytes is more than the \(traits.name) device's maximum buffer length \
-      (max_buffer_length) of \(maximum) bytes (\(maximum.asBytes))
+      (max_buffer_length) of \(maximum) bytes (\(maximum.asBytes)). Split the tensor.
       """)
   }
 

@@ -195,6 +195,8 @@ enum Tuning {
   static var steadySpans: Int { 6 }
   /// One pass through a model allocates less than this many times what it keeps.
   static var churnOfManySteps: Int { 4 }
+  /// The allocator sees no steps, and a rise over fewer requests may be one forward pass.
+  static var requestsOfManySteps: Int { 16_384 }
   /// A rise of less than this part of what is live explains no shortage.
   static var notableRiseDivisor: Int { 32 }
   /// Allocations that say nothing about a pause, such as those after a loop that print its result.
@@ -203,6 +205,15 @@ enum Tuning {
   static var fewestPiledBlocks: Int { 5 }
   /// Random sizes set this many new highs only after thousands of allocations.
   static var fewestHighs: Int { 8 }
+
+  // MARK: Thrashing
+
+  /// A look reads a file for each thread.
+  static var thrashLookMilliseconds: Int { 2500 }
+  /// A shorter stall is one phase of a step, such as the optimiser's.
+  static var thrashMilliseconds: Int { 10_000 }
+  /// Less could be the program's own code.
+  static var thrashBytes: Int { 64.mebibytes }
 
   // MARK: Recording
 

@@ -167,5 +167,5 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting, Reservin
 
 // Declared here because the linker drops a file of a static library that nothing refers to.
 #if os(Linux)
-  extension HostDevice: DemandPaging, CopyingOnWrite, Hinting, Adopting {}
+  extension HostDevice: DemandPaging, CopyingOnWrite, Hinting, Adopting, DiskMetering {}
 #endif

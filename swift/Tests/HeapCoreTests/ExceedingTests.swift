@@ -57,8 +57,8 @@ import Testing
     let error = try #require(failure { try rig.allocate(32.mebibytes) })
     #expect(error.kind == .outOfMemory)
     for item in [
-      "requested 32.00 MiB", "live 48.00 MiB", "cached 0 bytes", "in flight 0 bytes",
-      "held by others", "limit 64.00 MiB", "raise memory_limit", "permit_exceeding_system_ram",
+      "out of memory", "could not find 32 MiB", "Tensors fill 48 MiB",
+      "the 64 MiB that memory_limit allows", "paging is off", "Raise memory_limit",
     ] {
       #expect(error.message.contains(item))
     }

@@ -92,19 +92,19 @@ import Testing
     @Test(arguments: [
       (
         "0", 64.gibibytes,
-        "the machine's RAM: 64.00 GiB - 32.00 GiB held by others - 4.00 GiB in reserve = limit 28.00 GiB"
+        "28 GiB that the machine's RAM leaves, and paging is off. Of 64 GiB in all, others hold 32 GiB and 4 GiB is in reserve"
       ),
       (
         "0", 4.gibibytes,
-        "the cgroup's memory limit: 4.00 GiB - 1.00 GiB held by others - 512.00 MiB in reserve = limit 2.50 GiB"
+        "2.50 GiB that the cgroup's memory limit leaves, and paging is off. Of 4 GiB in all, others hold 1 GiB and 512 MiB is in reserve"
       ),
       (
         "0", 1280.mebibytes,
-        "1.25 GiB - 1.00 GiB held by others - 256.00 MiB in reserve = limit 0 bytes"
+        "the 0 bytes that the cgroup's memory limit leaves, and paging is off. Of 1.25 GiB in all, others hold 1 GiB and 256 MiB is in reserve"
       ),
       (
         "2", 64.gibibytes,
-        "(vm.overcommit_memory=2): 8.00 GiB - 4.00 GiB held by others - 512.00 MiB in reserve = limit 3.50 GiB"
+        "3.50 GiB that the machine's commit limit (vm.overcommit_memory=2) leaves, and paging is off. Of 8 GiB in all, others hold 4 GiB and 512 MiB is in reserve"
       ),
     ])
     func runningOutNamesWhatBinds(mode: String, cgroupLimit: Int, words: String) throws {
@@ -124,7 +124,7 @@ import Testing
       var message = ""
       do { _ = try heap.allocate(UInt(64.gibibytes)) } catch { message = error.message }
       #expect(message.contains(words))
-      #expect(message.contains("give the container") == (cgroupLimit < 64.gibibytes))
+      #expect(message.contains("Give the container") == (cgroupLimit < 64.gibibytes))
     }
 
     @Test(arguments: [("max", 3072), ("\(512.mebibytes)", 1536), ("0", 1024)])

@@ -26,4 +26,4 @@ def test_run_says_what_moved_and_what_stayed(tmp_path, option, moves):
     done = subprocess.run([*command, script], capture_output=True, text=True)
     assert done.stdout == f"{1 << 26}\n"
     assert ("foresight moved" in done.stderr) == moves
-    assert ("could not move: 16.00 MiB handed to Python" in done.stderr) == moves
+    assert ("could not move: 16 MiB handed to Python" in done.stderr) == moves

@@ -11,7 +11,7 @@ import metalheap
 pytestmark = pytest.mark.usefixtures("installed")
 
 COUNT = 48
-AT_THE_CAP = r"^MPS backend out of memory \(.*cap on Metal memory.*spill_limit.*HIGH_WATERMARK"
+AT_THE_CAP = r"^MPS backend out of memory \(.*the hard limit allows.*et a larger spill_limit"
 
 
 def new(size=None):

@@ -26,15 +26,17 @@ extension Allocator {
     return shortage
   }
 
-  /// Once when paging begins, and then each time that the spill has doubled.
+  /// Once when paging begins, and again only if a doubling of the spill looks wrong.
   func warnOfPaging(_ request: Request, on spilling: any Spilling, isFirst: Bool) {
     let hasDoubled = ledger.takeSpillDoubling()
     guard isFirst || hasDoubled, let place = spilling.spillPlace else { return }
     let spilled = ledger.counts.spilled
-    let shortage = shortage(of: request, enough: isFirst ? spilled : spilled / 4)
+    let shortage = shortage(of: request, enough: spilled / 4)
+    if isFirst {
+      let text = shortage.pagingBegan(to: place)
+      return ownerCallbacks == nil ? warn(text) : warnNamingHolders(text)
+    }
     let room = max(0, ((try? spilling.spillCapacity(spilled: spilled)) ?? 0) - spilled)
-    let text =
-      isFirst ? shortage.pagingBegan(to: place) : shortage.spillDoubled(in: place, room: room)
-    warnNamingHolders(text)
+    if let text = shortage.spillDoubled(in: place, room: room) { warnNamingHolders(text) }
   }
 }

@@ -13,6 +13,7 @@ extension Allocator {
 
   /// One look by the background thread.
   public func tend(atMillisecond now: Int) {
+    watchForThrashing(atMillisecond: now)
     releasingAfterTheLock {
       guard !isOrphaned, !inFlight.isCapturing else { return }
       slabs.recallLoans(&store, &ledger)

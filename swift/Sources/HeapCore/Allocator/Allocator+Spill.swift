@@ -50,10 +50,10 @@ extension Allocator {
     if attempt.refusal == nil && ledger.counts.held + attempt.request.size <= ledger.hardLimit {
       let (spilled, place) = (ledger.counts.spilled, spilling.spillPlace ?? "spill memory")
       let room =
-        "room for \(max(0, ceiling - spilled).asBytes) beside the \(spilled.asBytes) spilled"
+        "room for \(max(0, ceiling - spilled).asBytes) beside the \(spilled.asBytes) paged"
       let freeing =
         abilities.files == nil
-        ? "free some of \(place)" : "free disk space or choose another spill_dir"
+        ? "free some of \(place)" : "choose a spill_dir with more room"
       (attempt.refusal, attempt.remedy) =
         ceiling < capacity
         ? ("the spill limit of \(ceiling.asBytes) leaves \(room)", "raise spill_limit")

@@ -30,6 +30,7 @@ public final class Allocator: @unchecked Sendable {
   var cacheLimit = CacheLimit()
   var forkWatch = ForkWatch()
   var workerWatch = WorkerWatch()
+  var thrashWatch = ThrashWatch()
   /// Empty unless there are `ownerCallbacks`.
   var owners = Owners()
   /// It waits until the lock can be let go, to ask who the holders are.

@@ -127,6 +127,7 @@ struct Abilities {
   let pressure: (any PressureReporting)?
   let misuse: (any MisuseReporting)?
   let accounting: (any Accounting)?
+  let diskMeter: (any DiskMetering)?
   let reserving: (any Reserving)?
   let demandPaging: (any DemandPaging)?
   let copyOnWrite: (any CopyingOnWrite)?
@@ -147,6 +148,7 @@ struct Abilities {
     pressure = device as? any PressureReporting
     misuse = device as? any MisuseReporting
     accounting = device as? any Accounting
+    diskMeter = device as? any DiskMetering
     reserving = device as? any Reserving
     demandPaging = device as? any DemandPaging
     copyOnWrite = device as? any CopyingOnWrite

@@ -5,7 +5,7 @@ enum Trend: Equatable {
   /// It has not been creeping up.
   case peak
   /// Its low points have risen steadily, while much else came and went.
-  case leak(from: Int, to: Int)
+  case leak(from: Int, to: Int, requests: Int)
   /// It has risen steadily, in what may be one step or many.
   case climb(from: Int, to: Int, requests: Int)
 }
@@ -65,7 +65,8 @@ struct LowPoints: ~Copyable {
     switch (isOneStep, churn >= rise) {
     case (true, false): return .peak
     case (false, true):
-      return .leak(from: from.live, to: Self.low(ofSpan: Tuning.steadySpans - 1, lows[start...]))
+      let to = Self.low(ofSpan: Tuning.steadySpans - 1, lows[start...])
+      return .leak(from: from.live, to: to, requests: requests)
     default: return .climb(from: from.live, to: now.live, requests: requests)
     }
   }

@@ -12,12 +12,13 @@ extension Int {
   /// The position of the highest set bit.
   @inline(__always) var log2: Int { Int.bitWidth &- 1 &- leadingZeroBitCount }
 
-  /// Such as "1.50 GiB".
+  /// Such as "1.50 GiB" or "2 GiB".
   public var asBytes: String {
     guard self >= 1024 else { return "\(self) bytes" }
     let scale = log2 / 10
     let hundredths = Int(Double(self) / Double(1 << (10 * scale)) * 100 + 0.5)
     let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][scale - 1]
+    if hundredths % 100 == 0 { return "\(hundredths / 100) \(unit)" }
     return "\(hundredths / 100).\(hundredths % 100 / 10)\(hundredths % 10) \(unit)"
   }
 }

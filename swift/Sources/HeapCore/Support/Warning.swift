@@ -1,7 +1,7 @@
 import CSystem
 
 /// In one write, so that the lines of several processes do not mix.
-public func warn(_ text: String) { StandardError.write("metalheap: warning: \(text)\n") }
+public func warn(_ text: String) { StandardError.write("metalheap: \(text)\n") }
 
 /// For a forked child that cannot be given its parent's memory.
 public func stopProcess(because text: String) -> Never {
