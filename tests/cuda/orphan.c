@@ -86,7 +86,9 @@ int main(void) {
   SHOW(mh_read_events, heap, &event, 1, &count);
   SHOW(mh_flush, heap);
   SHOW(mh_set_flush_callback, heap, give_up, NULL);
-  SHOW(mh_set_wait_callback, heap, give_up, NULL);
+  SHOW(mh_set_wait_callback, heap, NULL, NULL);
+  SHOW(mh_set_use_callback, heap, NULL, NULL);
+  SHOW(mh_get_capacity, MH_DEVICE_CUDA, 8192 * (uint64_t)MIB, &(uint64_t){0});
   SHOW(mh_take_commit_request, heap, &(int32_t){0});
   SHOW(mh_set_paging_callback, heap, NULL, NULL);
   SHOW(mh_begin_capture, heap);
@@ -103,6 +105,7 @@ int main(void) {
   show("mh_prepare_to_fork", mh_prepare_to_fork());
   SHOW(mh_virtual_submit, heap, live, 0);
   SHOW(mh_virtual_finish, heap, 0);
+  SHOW(mh_virtual_end_request, heap);
   SHOW(mh_virtual_use_command_buffers, heap, 1);
   SHOW(mh_create, &gpu, NULL, &other);
   mh_destroy(heap);

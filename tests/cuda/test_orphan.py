@@ -11,6 +11,7 @@ OK, DEVICE_ERROR = 0, 6
 NEED_THE_DEVICE = {
     *("mh_create", "mh_allocate", "mh_allocate_at", "mh_record_stream", "mh_allow_peer"),
     *("mh_resize", "mh_virtual_submit", "mh_virtual_finish", "mh_virtual_use_command_buffers"),
+    "mh_virtual_end_request",
 }
 
 
