@@ -29,13 +29,16 @@ demo: build
 	.venv/bin/python -m benchmarks.demo
 
 test: build
-	$(MAKE) --jobs=2 --no-print-directory test-swift test-python
+	@$(MAKE) --jobs=2 --no-print-directory test-swift test-python
 
+# Many tests make the allocator warn, so all but the last line is shown only on a failure.
 test-swift:
-	swift test --quiet --package-path swift $(SWIFT_FLAGS)
+	@said=$$(swift test --quiet --package-path swift $(SWIFT_FLAGS) 2>&1) || { echo "$$said"; exit 1; }; \
+	  echo "$$said" | tail -n 1
 
+# Without cached bytecode, each of the tests' many processes would compile its modules again.
 test-python: build
-	.venv/bin/python -m pytest --numprocesses=auto --dist=loadfile --no-loadscope-reorder
+	@PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest --quiet --numprocesses=auto --dist=loadfile --no-loadscope-reorder
 
 lint: build
 	.venv/bin/ruff check

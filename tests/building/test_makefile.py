@@ -16,7 +16,8 @@ def make(tmp_path, fake):
         (tmp_path / name).symlink_to(ROOT / name)
     for name in ("find", "touch", "xcode-select"):
         fake(name, "")
-    fake("swift", 'echo "$*"')
+    fake("swift", 'echo "a warning" >&2; echo "$*"')
+    (tmp_path / "tail").symlink_to(shutil.which("tail"))
     (tmp_path / ".venv/bin").mkdir(parents=True)
     fake(".venv/bin/pip", 'echo "pip with METALHEAP_WERROR=$METALHEAP_WERROR"')
 
@@ -69,6 +70,12 @@ def test_warnings_are_errors_only_on_request(make, python):
     assert usual.endswith("pip with METALHEAP_WERROR=\ntest --quiet --package-path swift\n")
     strict = make("build", "test-swift", "METALHEAP_WERROR=ON").stdout
     assert strict.endswith("=ON\ntest --quiet --package-path swift -Xswiftc -warnings-as-errors\n")
+
+
+def test_a_failing_swift_test_is_shown_whole(make, fake):
+    fake("swift", 'echo "the cause" >&2; echo "1 failed"; exit 1')
+    result = make("test-swift")
+    assert (result.returncode, result.stdout) == (2, "the cause\n1 failed\n")
 
 
 def test_testing_is_found_in_the_command_line_tools(make, fake, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from metalheap._cli import COMMANDS, main
+from metalheap._torch import cpu, observer
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -33,11 +34,18 @@ def test_bad_usage_has_status_2(arguments):
 
 
 def test_a_prebuilt_adapter_needs_no_compiler(tmp_path, monkeypatch):
+    # In place of a minute's work, this compiler copies what the real one made for the other tests.
+    copy = 'for output; do :; done\ncp "{}"/"$(basename "$output" .so)"-*.so "$output"'
+    cpu.build()
+    (tmp_path / "cxx").write_text(f"#!/bin/sh\n{copy.format(observer.build().parent)}\n")
+    (tmp_path / "cxx").chmod(0o755)
+    monkeypatch.setenv("CXX", str(tmp_path / "cxx"))
     monkeypatch.setenv("METALHEAP_CACHE_DIR", str(tmp_path))
     command = [sys.executable, "-m", "metalheap", "build-adapter", "--device", "cpu"]
     adapter = Path(subprocess.check_output(command, text=True).strip())
     assert adapter.is_file()
     assert adapter.is_relative_to(tmp_path)
     monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CXX")
     program = "import metalheap; metalheap.install('cpu', explain=True)"
     subprocess.check_call([sys.executable, "-c", program])
