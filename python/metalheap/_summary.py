@@ -38,9 +38,10 @@ class Summary:
             lines.append(f"paged {_size(moves.adopted)} of mapped files that the job wrote to")
         if moves.fetched or moves.written:
             waited = moves.waited_nanoseconds / 1e9
+            share = waited / (time.monotonic() - self._began)
             lines.append(
                 f"foresight moved {_size(moves.written)} out and {_size(moves.fetched)} in; the "
-                f"job waited {waited:.1f} s for it ({waited / (time.monotonic() - self._began):.0%})"
+                f"job waited {waited:.1f} s for it ({share:.0%})"
             )
         if spilled and (pins := sorted(pins_of(allocator).items(), key=lambda pin: -pin[1])):
             lines += [f"could not move: {_size(size)} {reason}" for reason, size in pins]
