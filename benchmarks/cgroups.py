@@ -47,6 +47,11 @@ def join(folder: str | Path) -> None:
     Path(folder, "cgroup.procs").write_text(str(os.getpid()))
 
 
+def launcher(folder: Path) -> list[str]:
+    """What goes before a command, so that all of its memory is counted there."""
+    return ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(folder / "cgroup.procs")]
+
+
 def peak_bytes(folder: Path) -> int:
     """With the cache of files."""
     old = folder / "memory.max_usage_in_bytes"
