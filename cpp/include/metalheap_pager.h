@@ -59,6 +59,9 @@ void mh_pager_begin(mh_allocator* allocator, mh_stream stream, mh_use* uses, siz
 void mh_pager_end(mh_allocator* allocator, mh_stream stream, uint32_t name, mh_use* uses,
                   size_t count);
 
+/* The program has mapped a file, privately and so that it can write. */
+void mh_pager_note_mapping(mh_allocator* allocator, uint64_t size);
+
 /* The storage at `address`, whose origin was a file, is gone. */
 void mh_pager_forget_mapping(mh_allocator* allocator, void* address);
 

@@ -100,3 +100,26 @@ def test_a_child_can_rewrite_more_than_ram_holds(run):
 
         assert succeeded(fork(train)) and are_all(state, 1)
     """)
+
+
+def test_one_operator_can_rewrite_more_mapped_weights_than_ram_holds(spill_dir):
+    """As a fused optimiser does. Each weight alone would fit."""
+    if reason := cgroups.why_absent():
+        pytest.skip(reason)
+    program = """
+        import sys, tempfile, torch, metalheap
+        from benchmarks.cgroups import join
+        from support import MIB
+
+        torch.set_num_threads(1)
+        with tempfile.NamedTemporaryFile(dir=sys.argv[1]) as file:
+            file.truncate(16 * MIB)
+            metalheap._torch.load_backend("cpu").build()
+            join(sys.argv[2])
+            metalheap.install("cpu", spill_dir=sys.argv[1])
+            weights = [torch.from_file(file.name, size=4 * MIB) for _ in range(24)]
+        torch._foreach_add_(weights, 1)
+        assert all(weight.min() == weight.max() == 1 for weight in weights)
+    """
+    with cgroups.memory_cgroup(256 * MIB) as cgroup:
+        run_python(program, spill_dir, cgroup)

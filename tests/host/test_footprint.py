@@ -66,7 +66,8 @@ def test_an_operators_output_has_huge_pages_from_the_start_and_an_empty_tensor_d
     run("""
         import resource, torch
 
-        metalheap.install("cpu")
+        # Near enough to the limit for operators to be watched.
+        metalheap.install("cpu", memory_limit="400MiB")
         torch.set_num_threads(1)
         torch.ones(1024)
         reserved = torch.empty(32 * MIB)

@@ -80,6 +80,69 @@ def test_a_child_sees_the_weights_of_its_fork():
 
 
 @on_linux
+def test_no_threads_write_is_lost_as_a_mapping_is_adopted():
+    program = """
+    import threading
+
+    def add(row, begun):
+        begun.set()
+        for _ in range(200):
+            row += 1
+
+    for _ in range(10):
+        before = moves_of(allocator_for()).adopted
+        weight = torch.from_file(checkpoint.name, size=16 * MIB, dtype=torch.int32)
+        # No operator runs on that thread, so nothing tells of its writes.
+        row, begun = weight[-MIB:].numpy(), threading.Event()
+        expected = row + 200
+        (thread := threading.Thread(target=add, args=(row, begun))).start()
+        begun.wait()
+        weight[:-MIB].add_(1)
+        thread.join()
+        assert (row == expected).all() and moves_of(allocator_for()).adopted > before
+    """
+    run_python(MAPPED + program)
+
+
+@on_linux
+def test_a_mapping_is_adopted_for_what_has_been_written_of_it():
+    program = """
+    def is_adopted(write):
+        before = moves_of(allocator_for()).adopted
+        write(torch.from_file(checkpoint.name, size=32 * MIB).view(8192, 4096))
+        return moves_of(allocator_for()).adopted > before
+
+    def by_rows(weight):
+        before = anonymous()
+        for rows in weight.split(16):
+            rows.fill_(2)
+        assert anonymous() - before < 48 and are_all([weight], 2)
+
+    def one_row(weight):
+        for _ in range(2000):
+            weight[0].fill_(2)
+
+    assert is_adopted(by_rows)
+    assert not is_adopted(one_row)
+    # A product goes through its tensors many times, but writes only these 8 MiB.
+    assert not is_adopted(lambda w: w[:512].addmm_(torch.ones(512, 1), torch.ones(1, 4096)))
+    """
+    run_python(MAPPED + program)
+
+
+@on_linux
+def test_weights_are_adopted_after_the_job_has_settled():
+    program = """
+    for _ in range(10_000):
+        torch.empty(1)
+    before = anonymous()
+    weights = halve(load())
+    assert anonymous() - before < 48 and are_all(weights, 0.5)
+    """
+    run_python(MAPPED + program)
+
+
+@on_linux
 def test_nothing_is_adopted_without_foresight_paging_or_need():
     program = """
     def adopts(**settings):

@@ -7,6 +7,10 @@
 #include "listener.h"
 #include "metalheap.h"
 
+#ifdef __linux__
+#include "../patches/private_mappings.h"
+#endif
+
 namespace {
 
 // Both are set once, before the adapter is registered, and never destroyed: tensors outlive
@@ -73,3 +77,15 @@ METALHEAP_EXPORT void metalheap_cpu_detach() { is_installed = false; }
 METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
   metalheap::cpu::Listener::enable(heap, is_wanted);
 }
+
+#ifdef __linux__
+// After metalheap_set_foresight. `in_python` is any address in the library of Python's mmap module.
+METALHEAP_EXPORT bool metalheap_follow_mappings(const void* in_python) {
+  const auto follow = [](const void* code) {
+    using metalheap::cpu::Listener;
+    return metalheap::patches::PrivateMappings::install(code, &Listener::note_mapping);
+  };
+  const bool follows_torch = follow(reinterpret_cast<void*>(&at::MapAllocator::fromDataPtr));
+  return follow(in_python) && follows_torch;
+}
+#endif

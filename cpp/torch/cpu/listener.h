@@ -1,6 +1,8 @@
 // Tells the host's pager which large tensors each operator uses. No address ever changes here.
 #pragma once
 
+#include <ATen/MapAllocator.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -15,11 +17,17 @@ class Listener {
   static constexpr bool kNeedsTensors = true;
 
   static void enable(mh_allocator* heap, bool is_wanted) {
-    if (!foreign_) foreign_ = new paging::ForeignStorages;
+    if (!foreign_) {
+      foreign_ = new paging::ForeignStorages;
+      // This makes the switch, which the pager would otherwise do under its lock.
+      observe(nullptr, false);
+    }
     heap_ = heap;
     const mh_pager_client client{nullptr, &observe, nullptr, nullptr, nullptr};
     mh_pager_connect(heap, is_wanted ? &client : nullptr);
   }
+
+  static void note_mapping(size_t size) { mh_pager_note_mapping(heap_, size); }
 
   static bool is_output(size_t size) {
     if (size <= kLargestUnwatched) return false;
@@ -32,7 +40,10 @@ class Listener {
     for (size_t argument = 0; argument < inputs.size(); ++argument) {
       for_each_watched(inputs[argument], [&](const at::TensorBase& tensor, const auto& storage) {
         Call& call = call_of(op);
-        call.add(storage, reach(tensor, call.traits, argument, inputs), write_flags(call.traits, argument));
+        uint64_t reached = reach(tensor, call.traits, argument, inputs);
+        // However often it goes through them, it writes no more than the tensor's own bytes.
+        if (call.traits.declares_write(argument)) reached = std::min(reached, bytes_of(tensor));
+        call.add(storage, reached, write_flags(call.traits, argument));
       });
     }
     if (!running_) return;
@@ -86,20 +97,30 @@ class Listener {
     }
   };
 
-  static void observe(void*, int32_t is_wanted) {
-    observer::Observer<Listener>::listen(is_wanted);
-  }
+  static void observe(void*, int32_t is_wanted) { observer::Observer<Listener>::listen(is_wanted); }
 
   static Call& call_of(const observer::Operator& op) {
     if (!running_) running_ = new Call{traits_of(op)};
     return *running_;
   }
 
+  static uint64_t bytes_of(const at::TensorBase& tensor) {
+    return static_cast<uint64_t>(tensor.numel()) * tensor.itemsize();
+  }
+
+  // As a DataLoader's batches are. The pager would have to ask the kernel.
+  static bool is_in_shared_memory(const c10::Storage& storage) {
+    const c10::DataPtr& data = storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+    const at::MapAllocator* mapping = at::MapAllocator::fromDataPtr(data);
+    return mapping && mapping->flags() & at::ALLOCATOR_MAPPED_SHAREDMEM;
+  }
+
   template <typename Visit>
   static void for_each_watched(const c10::IValue& value, const Visit& visit) {
     for_each_tensor(value, [&](const at::TensorBase& tensor) {
       const c10::Storage* storage = watched_storage(tensor, c10::kCPU);
-      if (storage && is_plain(tensor) && !foreign_->is_declined(*storage))
+      if (storage && is_plain(tensor) && !is_in_shared_memory(*storage) &&
+          !foreign_->is_declined(*storage))
         visit(tensor, *storage);
     });
   }

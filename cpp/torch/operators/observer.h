@@ -7,6 +7,7 @@
 //   static void begin(const Operator&);
 //   static void end(const Operator&);     // Follows every begin, also if switched off meanwhile.
 //
+// With `kFollowsForks`, it stays on in a forked child.
 // With `begin_inner` and `end_inner`, it also hears of the operators that those call.
 // With `begin_range` and `end_range`, which take an at::RecordFunction, it also hears of torch's
 // named ranges that are not operators. Those may end on another thread.
@@ -20,11 +21,12 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
-#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "../common/fork_safe_mutex.h"
 
@@ -84,25 +86,72 @@ inline void* block_of(const at::TensorBase& tensor) {
   return storage ? storage->_mutable_data_ptr_no_checks().get() : nullptr;
 }
 
-// One of torch's global callbacks, which costs nothing while it is off. Make it after mh_create.
+// One of torch's global callbacks. Make it after mh_create, and never destroy it.
+//
+// While any is registered, even disabled, each new thread calls malloc under a lock of torch's. A
+// fork can catch it there, and the child then hangs. So none is registered while it is off, or
+// during a fork.
 class Switch {
  public:
-  explicit Switch(const at::RecordFunctionCallback& callback)
-      : handle_(at::addGlobalCallback(callback)) {
-    at::disableCallback(handle_);
+  enum class InChild { kOff, kAsInParent };
+
+  Switch(const at::RecordFunctionCallback& callback, InChild in_child)
+      : callback_(callback), in_child_(in_child) {
+    const std::lock_guard lock(all().mutex);
+    all().switches.push_back(this);
   }
 
   void set(bool is_wanted) {
-    if (is_wanted == is_on_) return;
-    const std::lock_guard lock(mutex_);
-    is_wanted ? at::reenableCallback(handle_) : at::disableCallback(handle_);
-    is_on_ = is_wanted;
+    const std::lock_guard lock(all().mutex);
+    is_wanted_ = is_wanted;
+    apply();
   }
 
  private:
-  at::CallbackHandle handle_;
-  ForkSafeMutex mutex_;
-  std::atomic<bool> is_on_{false};
+  struct Registry {
+    // These run outside the mutex's own handlers, which are older.
+    Registry() { pthread_atfork(will_fork, did_fork_in_parent, did_fork_in_child); }
+    ForkSafeMutex mutex;
+    std::vector<Switch*> switches;
+    int forks = 0;
+  };
+
+  static Registry& all() {
+    static auto& registry = *new Registry;
+    return registry;
+  }
+
+  static void will_fork() {
+    const std::lock_guard lock(all().mutex);
+    ++all().forks;
+    for (Switch* each : all().switches) each->apply();
+    // This thread catches up now, so that the child has no need of torch's lock.
+    at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+  }
+
+  static void did_fork_in_parent() {
+    const std::lock_guard lock(all().mutex);
+    --all().forks;
+    for (Switch* each : all().switches) each->apply();
+  }
+
+  static void did_fork_in_child() {
+    all().forks = 0;
+    for (Switch* each : all().switches) {
+      each->set(each->is_wanted_ && each->in_child_ == InChild::kAsInParent);
+    }
+  }
+
+  void apply() {
+    const bool is_due = is_wanted_ && all().forks == 0;
+    if (is_due && !handle_) handle_ = at::addGlobalCallback(callback_);
+    if (!is_due && handle_) at::removeCallback(*std::exchange(handle_, std::nullopt));
+  }
+
+  const at::RecordFunctionCallback callback_;
+  const InChild in_child_;
+  bool is_wanted_ = false;
+  std::optional<at::CallbackHandle> handle_;
 };
 
 // Each listener has a callback of its own, so that none pays for what another needs.
@@ -111,10 +160,12 @@ class Observer {
  public:
   // Any thread may call it, also from within the listener.
   static void listen(bool is_wanted) {
-    static auto& power = *new Switch(at::RecordFunctionCallback(&start, &finish)
-                                         .needsInputs(Listener::kNeedsTensors)
-                                         .needsOutputs(Listener::kNeedsTensors)
-                                         .scopes({at::RecordScope::FUNCTION}));
+    static auto& power =
+        *new Switch(at::RecordFunctionCallback(&start, &finish)
+                        .needsInputs(Listener::kNeedsTensors)
+                        .needsOutputs(Listener::kNeedsTensors)
+                        .scopes({at::RecordScope::FUNCTION}),
+                    kFollowsForks ? Switch::InChild::kAsInParent : Switch::InChild::kOff);
     power.set(is_wanted);
   }
 
@@ -124,6 +175,7 @@ class Observer {
   }
 
  private:
+  static constexpr bool kFollowsForks = requires { requires Listener::kFollowsForks; };
   static constexpr bool kHearsInner = requires { &Listener::begin_inner; };
   static constexpr bool kHearsRanges = requires { &Listener::begin_range; };
 

@@ -45,11 +45,13 @@ class NodeOwners {
 class OwnerListener {
  public:
   static constexpr bool kNeedsTensors = true;
+  static constexpr bool kFollowsForks = true;
 
   static void listen(const OwnerSource* source) {
     static auto& nodes = *new Switch(at::RecordFunctionCallback(&begin_node, &end_node)
                                          .needsInputs(true)
-                                         .scopes({at::RecordScope::BACKWARD_FUNCTION}));
+                                         .scopes({at::RecordScope::BACKWARD_FUNCTION}),
+                                     Switch::InChild::kAsInParent);
     if (source && !passes_) {
       passes_ = new Passes(*source);
       shared_ = new SharedStorages(*source);

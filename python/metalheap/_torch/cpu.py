@@ -2,9 +2,11 @@
 
 import ctypes
 import functools
+import mmap
+import sys
 from pathlib import Path
 
-from metalheap._errors import InstallError
+from metalheap._errors import InstallError, warn_of_missing_patch
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
 from metalheap._torch import foresight
@@ -31,6 +33,21 @@ def detach() -> None:
 
 def set_foresight(is_wanted: bool) -> None:
     _load()[0].metalheap_set_foresight(ctypes.c_bool(is_wanted))
+    if is_wanted and sys.platform == "linux":
+        _follow_mappings()
+
+
+@functools.cache
+def _follow_mappings() -> None:
+    """torch.load and safetensors map a checkpoint through torch, and NumPy through Python."""
+    follow = _load()[0].metalheap_follow_mappings
+    follow.restype = ctypes.c_bool
+    # The module may be a part of the interpreter.
+    module = getattr(mmap, "__file__", None)
+    in_python = ctypes.CDLL(module).PyInit_mmap if module else ctypes.pythonapi.Py_Initialize
+    if not follow(in_python):
+        effect = "weights that are mapped and then written at once may not page"
+        warn_of_missing_patch("mapped files", effect)
 
 
 @functools.cache

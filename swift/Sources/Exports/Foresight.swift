@@ -10,7 +10,8 @@ import VirtualDevice
 #else
   @_cdecl("mh_pager_connect")
 #endif
-public func mh_pager_connect(_ allocator: OpaquePointer!, _ given: UnsafePointer<mh_pager_client>!) {
+public func mh_pager_connect(_ allocator: OpaquePointer!, _ given: UnsafePointer<mh_pager_client>!)
+{
   guard let calls = given?.pointee else { return pager(of: allocator)?.connect(nil) ?? () }
   var client = Client()
   if let observe = calls.observe { client.setObserving = { observe(calls.context, $0 ? 1 : 0) } }
@@ -75,6 +76,15 @@ public func mh_pager_end(
   _ uses: UnsafeMutablePointer<mh_use>!, _ count: Int
 ) {
   translating(uses, count) { pager(of: allocator)?.end(name, &$0, on: stream) }
+}
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_pager_note_mapping")
+#endif
+public func mh_pager_note_mapping(_ allocator: OpaquePointer!, _ size: UInt64) {
+  pager(of: allocator)?.noteNewMapping(of: min(Int(clamping: size), unlimited))
 }
 
 #if compiler(>=6.3)

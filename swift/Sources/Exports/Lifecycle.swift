@@ -54,6 +54,7 @@ public func mh_change_settings(
     }
     let given = try Settings(settings)
     try heap.configure { $0.take(Int(fields), from: given) }
+    (heap.reclaimer as? Pager)?.noteNewSettings()
   }
 }
 

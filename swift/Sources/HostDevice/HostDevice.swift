@@ -15,6 +15,8 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting, Reservin
   #if os(Linux)
     let hints: HintLines
     var adoptions: Adoptions
+    /// The pager's lock guards it, and not the allocator's.
+    var knownMappings: KnownMappings
     var relatives: Relatives
   #endif
   /// The addresses of resident heaps.
@@ -48,6 +50,7 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting, Reservin
     #if os(Linux)
       hints = HintLines { System().hint($0, $1) }
       adoptions = Adoptions(system: system, pageSize: pageSize)
+      knownMappings = KnownMappings(system: system)
       relatives = Relatives(system: system, pageSize: pageSize)
     #endif
   }

@@ -1,21 +1,37 @@
-/// Says when observing a job is a waste, as it has fitted and stopped growing.
+import HeapCore
+
+/// Says when observing a job is a waste: it is far below its limit, or has fitted and stopped
+/// growing.
 struct ObservationGate {
+  /// A job within this share of its limit is not observed. With 0, it is from its start.
+  let share: Double
+  /// The program's private mappings of files, which take RAM once they are written. It can be too
+  /// high, as nothing tells when one ends.
+  var writableBytes = 0
   private var peak = 0
-  private var quietOperators = 0
+  private var quiet = (operators: 0, peak: 0)
 
-  var shouldStop: Bool { quietOperators >= Tuning.quietOperators }
+  init(share: Double) { self.share = share }
 
-  mutating func countOperator() { quietOperators += 1 }
+  var isQuiet: Bool { quiet.operators >= Tuning.quietOperators }
+
+  /// When observing should begin again.
+  var alarm: Alarm {
+    Alarm(live: peak + 2 * peak / Tuning.growthDivisor, share: share, beside: writableBytes)
+  }
+
+  mutating func countOperator() { quiet.operators += 1 }
 
   mutating func note(live: Int, isPaging: Bool) {
     let hasGrown = live > peak + peak / Tuning.growthDivisor
     if hasGrown { peak = live }
-    if hasGrown || isPaging { quietOperators = 0 }
+    if hasGrown || isPaging { quiet = (0, 0) }
+    quiet.peak = max(quiet.peak, live)
   }
 
-  /// Returns the live bytes past which observing should begin again.
-  mutating func stop(live: Int) -> Int {
-    (peak, quietOperators) = (max(peak, live), 0)
-    return peak + 2 * peak / Tuning.growthDivisor
+  /// Ends a quiet spell. False if writing to the mappings would have taken it past the limit.
+  mutating func mayStop(live: Int, limit: Int) -> Bool {
+    defer { (peak, quiet) = (max(peak, live), (0, 0)) }
+    return writableBytes == 0 || max(quiet.peak, live) + writableBytes <= limit
   }
 }

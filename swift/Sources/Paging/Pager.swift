@@ -60,7 +60,7 @@ public final class Pager: @unchecked Sendable {
     guard let client = observingClient else { return }
     let isCapturing = isCapturing(stream)
     var (preparation, load) = lock.holding { state.prepare(&uses, isCapturing: isCapturing) }
-    for use in uses where use.isWritten { willWrite(use) }
+    if files != nil { prepareWrites(uses.filter { $0.isWritten }) }
     run(client) { planner in
       guard var remaining = preparation else { return [] }
       defer { preparation = remaining }
@@ -71,7 +71,6 @@ public final class Pager: @unchecked Sendable {
 
   /// After it, with its inputs and its outputs.
   public func end(_ name: UInt32, _ uses: inout [Use], on stream: Stream = 0) {
-    if isInChild { return state.client?.setObserving(false) ?? () }
     guard let client = observingClient else { return }
     if !uses.isEmpty {
       let isCapturing = isCapturing(stream)
@@ -85,6 +84,16 @@ public final class Pager: @unchecked Sendable {
       }
     }
     lock.holding { state.countOperator() }
+  }
+
+  /// The program has mapped a file, privately and so that it can write.
+  public func noteNewMapping(of size: Int) {
+    if !isInChild { lock.holding { state.noteNewMapping(of: size) } }
+  }
+
+  /// The allocator's settings have changed, which may have brought its limit near.
+  public func noteNewSettings() {
+    if !isInChild { lock.holding { state.observeIfNear() } }
   }
 
   /// The storage at `address`, whose origin was a file, is gone.
@@ -103,17 +112,20 @@ public final class Pager: @unchecked Sendable {
     stream != 0 && streams?.isCapturing(stream) == true
   }
 
-  /// Readies a block that has a file behind it.
-  private func willWrite(_ use: Use) {
-    guard files != nil else { return }
-    if use.origin == .file {
-      guard use.reached >= use.size, let needsFile = lock.holding({ state.needsSpillFile(use) })
-      else { return }
-      let isAdopted = needsFile && allocator.adopt(use.bytes)
-      lock.holding { state.noteWrite(toMapping: use, isAdopted: isAdopted) }
-    } else if use.isWhole, lock.holding({ state.entry(at: use.address)?.isClean == true }) {
-      // Its pages are closed to writing, so they would fault in any case.
-      allocator.mapAfresh(use.address)
+  /// Readies the blocks that have a file behind them.
+  private func prepareWrites(_ uses: [Use]) {
+    guard !uses.isEmpty else { return }
+    let held = lock.holding { state.anonymousMappedBytes }
+    for use in uses {
+      if use.origin == .file {
+        guard lock.holding({ state.needsSpillFile(toWrite: use, held: held) }),
+          allocator.adopt(use.bytes)
+        else { continue }
+        lock.holding { state.noteAdoption(of: use) }
+      } else if use.isWhole, lock.holding({ state.entry(at: use.address)?.isClean == true }) {
+        // Its pages are closed to writing, so they would fault in any case.
+        allocator.mapAfresh(use.address)
+      }
     }
   }
 

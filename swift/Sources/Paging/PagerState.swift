@@ -4,11 +4,12 @@ import HeapCore
 struct PagerState {
   private unowned let allocator: Allocator
   private let files: (any Hinting)?
+  private let mappings: (any Adopting)?
   private let streams: (any StreamOrdering)?
   private(set) var client: Client?
   private(set) var isObserving = false
   var planner: Planner
-  private var gate = ObservationGate()
+  private var gate: ObservationGate
   private var pins = Pins()
   private var mappedFiles = MappedFiles()
   private var fileRoom = FileRoom()
@@ -20,7 +21,10 @@ struct PagerState {
   init(_ allocator: Allocator, methods: [Method]) {
     self.allocator = allocator
     files = allocator.device as? any Hinting
+    mappings = allocator.device as? any Adopting
     streams = allocator.device as? any StreamOrdering
+    // A GPU's block can move only if it was seen being made.
+    gate = ObservationGate(share: files == nil ? 0 : Tuning.unobservedShare)
     planner = Planner(methods: methods, pageSize: allocator.traits.pageSize)
   }
 
@@ -38,18 +42,38 @@ struct PagerState {
 
   mutating func connect(_ new: Client?) {
     guard (new == nil) != (client == nil) else { return }
-    stopObserving(alarm: nil)
-    client = new
-    startObserving()
+    stopObserving()
+    (client, gate) = (new, ObservationGate(share: gate.share))
+    guard new != nil, gate.share > 0 else { return startObserving() }
+    countMappings(isUrgent: true)
+    observeIfNear()
+  }
+
+  /// Starts observing if the gate's alarm rings with `more` bytes live. Otherwise it sets the alarm.
+  mutating func observeIfNear(with more: Int = 0) {
+    guard !isObserving, client != nil else { return }
+    let counts = catchUp().counts
+    var rings = gate.alarm.rings(at: counts.live + more, limit: counts.limit)
+    if rings, gate.writableBytes > 0 {
+      countMappings(isUrgent: true)
+      var alarm = gate.alarm
+      alarm.beside += counts.limit / Tuning.recountDivisor
+      rings = alarm.rings(at: counts.live + more, limit: counts.limit)
+    }
+    allocator.setAlarm(rings ? nil : gate.alarm)
+    if rings { startObserving() }
   }
 
   mutating func countOperator() {
     gate.countOperator()
-    guard gate.shouldStop, isObserving else { return }
+    guard gate.isQuiet, isObserving else { return }
     let outlook = catchUp()
     // A trace's uses would be of no use with gaps in them.
     if records(outlook) { return gate.note(live: 0, isPaging: true) }
-    stopObserving(alarm: gate.stop(live: outlook.counts.live))
+    countMappings(isUrgent: false)
+    guard gate.mayStop(live: outlook.counts.live, limit: outlook.counts.limit) else { return }
+    stopObserving()
+    allocator.setAlarm(gate.alarm)
   }
 
   private mutating func startObserving() {
@@ -58,8 +82,8 @@ struct PagerState {
     client.setObserving(true)
   }
 
-  private mutating func stopObserving(alarm: Int?) {
-    allocator.watchNothing(alarm: alarm)
+  private mutating func stopObserving() {
+    allocator.watchNothing()
     if exchange(&isObserving, with: false) { client?.setObserving(false) }
     planner = Planner(methods: planner.methods, pageSize: allocator.traits.pageSize)
     (mappedFiles, strandedBytes) = (MappedFiles(), 0)
@@ -69,7 +93,7 @@ struct PagerState {
   // MARK: Requests
 
   mutating func takeNotice(of demand: Demand) -> Remedy {
-    startObserving()
+    if gate.share > 0 { observeIfNear(with: demand.size) } else { startObserving() }
     catchUp()
     return planner.place(demand)
   }
@@ -214,11 +238,9 @@ struct PagerState {
     if let (requested, isSpilled, stream) = allocator.watch(use.address) {
       (entry.size, entry.stream, isFileBacked) = (requested, stream, isSpilled && files != nil)
       if isSpilled && !isFileBacked { entry.place = .offloaded }
-    } else if (files as? any Adopting)?.isMappedFromFile(use.bytes) == true {
+    } else if meetMapping(&use) {
       entry.isClean = true
-      mappedFiles.add(use.address, size: use.size)
     } else {
-      use.origin = .other
       return nil
     }
     // Anyone may have the address of a block that was not seen being made.
@@ -232,7 +254,9 @@ struct PagerState {
   /// back.
   private mutating func survey() {
     operators &+= 1
-    if operators % Tuning.operatorsPerStrandedCount == 0 { strandedBytes = allocator.strandedBytes() }
+    if operators % Tuning.operatorsPerStrandedCount == 0 {
+      strandedBytes = allocator.strandedBytes()
+    }
     if operators % Tuning.operatorsPerLimitUpdate == 0 { allocator.updateLimit() }
   }
 
@@ -254,18 +278,54 @@ struct PagerState {
     forget(address)
   }
 
-  /// Whether a mapping that is about to be written would pass the limit where it lies. Nil if it
-  /// has a spill file already.
-  func needsSpillFile(_ use: Use) -> Bool? {
-    mappedFiles.anonymousBytes(afterWriting: use.address).map {
-      $0 > allocator.roomBesideHeaps(held: mappedFiles.anonymousBytes)
-    }
+  mutating func noteNewMapping(of size: Int) {
+    guard size > Tuning.largestUnwatched, client != nil else { return }
+    mappings?.forgetMappings()
+    gate.writableBytes = min(gate.writableBytes + size, unlimited)
+    guard !isObserving else { return }
+    allocator.updateLimit()
+    observeIfNear()
   }
 
-  mutating func noteWrite(toMapping use: Use, isAdopted: Bool) {
-    mappedFiles.noteWrite(to: use.address, isAdopted: isAdopted)
-    if isAdopted { counts.adopted += use.size }
+  var anonymousMappedBytes: Int { mappedFiles.anonymousBytes }
+
+  /// Counts a write to a mapping, and says whether that should get a spill file first. `held` is
+  /// `anonymousMappedBytes` before the operator, none of whose writes the kernel has seen yet.
+  mutating func needsSpillFile(toWrite use: Use, held: Int) -> Bool {
+    let (device, before, limit) = (mappings, mappedFiles.anonymousBytes, catchUp().counts.limit)
+    let isNotable = mappedFiles.willWrite(use, limit: limit) {
+      device?.writtenBytes(in: use.bytes) ?? use.size
+    }
+    guard isNotable else { return false }
+    if let block = use.block { planner.residency.setMethods(of: block, to: []) }
+    let after = mappedFiles.anonymousBytes
+    return after > allocator.roomBesideHeaps(held: held, afresh: after > before)
+  }
+
+  mutating func noteAdoption(of use: Use) {
+    mappedFiles.noteAdoption(of: use.address)
+    counts.adopted += use.size
     guard let block = use.block else { return }
-    planner.residency.setMethods(of: block, to: planner.methods.set { _ in isAdopted })
+    planner.residency.setMethods(of: block, to: planner.methods.set { _ in true })
+  }
+
+  /// False if it is not a mapping of a file, or if that is not worth finding out yet.
+  private mutating func meetMapping(_ use: inout Use) -> Bool {
+    guard let mappings else {
+      use.origin = .other
+      return false
+    }
+    guard !use.isNew, use.isWhole || use.isWritten,
+      let backing = mappings.backing(of: use.bytes, isUrgent: use.isWritten)
+    else { return false }
+    use.origin = backing == .other ? .other : .file
+    if backing == .other { return false }
+    mappedFiles.add(use.address, size: use.size, isPrivate: backing == .privateFile)
+    return true
+  }
+
+  private mutating func countMappings(isUrgent: Bool) {
+    let bytes = mappings?.privateMappingBytes(over: Tuning.largestUnwatched, isUrgent: isUrgent)
+    gate.writableBytes = bytes ?? gate.writableBytes
   }
 }

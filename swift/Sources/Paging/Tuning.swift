@@ -8,6 +8,11 @@ enum Tuning {
   static var quietOperators: Int { 4096 }
   /// A rise of this part of the peak is growth, and twice that starts the observer again.
   static var growthDivisor: Int { 16 }
+  /// On the host, a job is observed once it passes this share of its limit.
+  static var unobservedShare: Double { 0.25 }
+  /// A count of mappings that falls short of the alarm by less than this part of the limit rings it
+  /// too, or a job just below it would count again for each new one.
+  static var recountDivisor: Int { 16 }
   /// Finding what part pages strand, and asking a driver what is free, take too long to do for each
   /// operator.
   static var operatorsPerStrandedCount: Int { 16 }
@@ -94,6 +99,15 @@ enum Tuning {
   static var splitDivisor: Int { 8 }
   static var splitBytes: Int { 1.gibibytes }
   static var temporariesDivisor: Int { 256 }
+
+  // MARK: Mapped files
+
+  /// No tensor of this size or less is reported, so such a mapping is never adopted.
+  static var largestUnwatched: Int { 1.mebibytes }
+  /// A mapping may be adopted once half of it has been written, or this part of the limit.
+  static var notableWritesDivisor: Int { 16 }
+  /// What a write is taken to reach at least. An indexed one does not say.
+  static var leastWrite: Int { 1 << 16 }
 
   // MARK: The room for files
 

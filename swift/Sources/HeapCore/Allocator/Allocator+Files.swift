@@ -17,8 +17,10 @@ extension Allocator {
   }
 
   /// How much memory that cannot page the program may have outside the heaps, if it has `held`.
-  public func roomBesideHeaps(held: Int) -> Int {
+  /// Where that has just grown, the device must be asked `afresh`.
+  public func roomBesideHeaps(held: Int, afresh: Bool) -> Int {
     lock.holding {
+      if afresh { abilities.reserving?.forgetCapacity() }
       let capacity = device.capacity(resident: ledger.counts.resident) + held
       return min(settings.memoryLimit ?? unlimited, capacity) - store.residentTaken
     }

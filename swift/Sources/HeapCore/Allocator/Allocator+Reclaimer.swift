@@ -30,7 +30,7 @@ extension Allocator {
   func takeNotice(of request: Request) -> Bool {
     guard request.kind.isLarge else { return false }
     guard let alarm = watchlist.alarm,
-      ledger.counts.live + request.size > min(alarm, ledger.counts.limit)
+      alarm.rings(at: ledger.counts.live + request.size, limit: ledger.counts.limit)
     else { return watchlist.watchesAll }
     watchlist.alarm = nil
     return true

@@ -48,14 +48,15 @@ extension Allocator {
   /// Meanwhile every new large block is watched, and the reclaimer hears of its request first.
   public func setWatchesAll(_ isWanted: Bool) { lock.holding { watchlist.watchesAll = isWanted } }
 
-  /// Forgets every watched block, and drops its shadow. With an `alarm`, the reclaimer hears of the
-  /// next large request that takes live bytes past that, or past the limit.
-  public func watchNothing(alarm: Int?) {
+  /// The reclaimer hears of the next large request that rings it.
+  public func setAlarm(_ alarm: Alarm?) { lock.holding { watchlist.alarm = alarm } }
+
+  /// Forgets every watched block, and drops its shadow.
+  public func watchNothing() {
     for address in lock.holding({ watchlist.moved }) { publish(address, from: 0) }
     lock.holding {
       if !isOrphaned { dropShadows() }
       watchlist = Watchlist()
-      watchlist.alarm = alarm
     }
   }
 

@@ -40,10 +40,28 @@ public protocol Adopting: FileSpilling {
   /// The bytes of such files, as of the latest `releaseUnusedFiles`.
   var adoptedBytes: Int { get }
 
-  /// Whether they lie in such a mapping. Called without the lock.
-  func isMappedFromFile(_ bytes: Range<Address>) -> Bool
-  /// Keeps the contents. The caller promises that no thread writes or unmaps them meanwhile.
+  /// Keeps the contents, and whatever other threads write meanwhile.
   func adopt(_ bytes: Range<Address>) throws(DeviceError)
+
+  // The rest is called without the lock, one call at a time. Listing the process's mappings is
+  // slow, so unless it `isUrgent` it is done only now and then. In between, the answer may be nil.
+
+  func backing(of bytes: Range<Address>, isUrgent: Bool) -> ForeignBacking?
+  /// The bytes of all such mappings that are larger than `least`, written or not.
+  func privateMappingBytes(over least: Int, isUrgent: Bool) -> Int?
+  /// There is a new one, perhaps where another was.
+  func forgetMappings()
+  /// How much of one has been written.
+  func writtenBytes(in bytes: Range<Address>) -> Int
+}
+
+/// What lies behind memory that is not the allocator's.
+public enum ForeignBacking: Sendable {
+  /// A file on a disk, which writing does not change.
+  case privateFile
+  /// Any other mapping of such a file.
+  case file
+  case other
 }
 
 public enum Direction: Int, CaseIterable, Sendable { case fetch, eviction }

@@ -27,8 +27,8 @@ struct Watchlist {
   private(set) var hasMoved = false
   /// Every new large block is watched, and the reclaimer hears of its request first.
   var watchesAll = false
-  /// It also hears of the next large request that takes live bytes past this, or past the limit.
-  var alarm: Int?
+  /// It also hears of the next large request that rings this.
+  var alarm: Alarm?
   /// While blocks keep moving, moving more is cheaper than a purge or a flush.
   var hasMadeRoom = false
 

@@ -16,6 +16,8 @@
 
     /// After a write, a fork copies all of a file again. Smaller ones would keep more descriptors.
     private static var fileSize: Int { 1.gibibytes }
+    /// Other threads are paused for this much at a time, and its written pages are in RAM twice.
+    private static var pieceSize: Int { 32.mebibytes }
     /// Looking takes at most this share of the time.
     private static var restPerLook: Int { 500 }
 
@@ -33,7 +35,7 @@
       let (pages, all) = (bytes.wholePages, system.fileMappings() ?? [])
       let mappings = all.filter { $0.bytes.overlaps(pages) }
       guard mappings.reduce(0, { $0 + $1.bytes.clamped(to: pages).count }) == pages.count,
-        mappings.allSatisfy({ isAdopted($0) || $0.access == "rw-p" })
+        mappings.allSatisfy({ isAdopted($0) || $0.isPrivate })
       else { throw DeviceError("it is not a private mapping of a file") }
       if mappings.allSatisfy(isAdopted) { return }
       _ = releaseAbandoned(among: all)
@@ -48,24 +50,29 @@
       let last = files.count - 1
       // A huge page can only be mapped where it lies as it does in its file.
       let offset = (files[last].end ?? 0) + Int(pages.lowerBound) % pageSize
-      let (offsets, piece) = (offset..<offset + pages.count, 256.mebibytes)
-      let (file, blocks) = (try files[last].spillFile.file.requireDescriptor(), span(of: offsets))
+      let file = try files[last].spillFile.file.requireDescriptor()
+      let blocks = span(of: offset..<offset + pages.count)
       files[last].end = blocks.upperBound
-      do throws(DeviceError) {
-        try system.resize(file: file, to: blocks.upperBound)
-        try system.reserveDisk(file: file, offset: blocks.lowerBound, length: blocks.count)
-        for done in stride(from: 0, to: pages.count, by: piece) {
-          try system.write(
-            from: pages.lowerBound + Address(done), min(piece, pages.count - done), to: file,
-            offset: offset + done)
+      var done = 0
+      // After a failure, the pieces before it stay adopted.
+      defer {
+        if done > 0 { files[last].held.append(offset..<offset + done) }
+        let spare = done > 0 ? span(of: offset..<offset + done).upperBound : blocks.lowerBound
+        if spare < blocks.upperBound {
+          _ = try? system.punchHole(file: file, offset: spare, length: blocks.upperBound - spare)
         }
-        try system.map(file: file, offset: offset, over: pages)
-      } catch {
-        _ = try? system.punchHole(file: file, offset: blocks.lowerBound, length: blocks.count)
-        throw error
       }
-      system.preferHugePages(pages.lowerBound, pages.count)
-      files[last].held.append(offsets)
+      try system.resize(file: file, to: blocks.upperBound)
+      try system.reserveDisk(file: file, offset: blocks.lowerBound, length: blocks.count)
+      for mapping in mappings {
+        let end = Int(min(mapping.bytes.upperBound, pages.upperBound) - pages.lowerBound)
+        while done < end {
+          let next = min(end, (offset + done + Self.pieceSize).roundedDown(to: pageSize) - offset)
+          let piece = pages.lowerBound + Address(done)..<pages.lowerBound + Address(next)
+          try system.replace(piece, of: mapping, with: file, at: offset + done)
+          done = next
+        }
+      }
     }
 
     /// Gives back the disk of what the program has unmapped, and says whether there was any. Unless

@@ -1,4 +1,5 @@
 #if os(Linux)
+  import CSystem
   import HeapCore
 
   extension HostDevice {
@@ -27,14 +28,35 @@
     public var adoptedBytes: Int { adoptions.bytes }
 
     /// A tensor's first and last pages may be a neighbour's too, and written.
-    public func isMappedFromFile(_ bytes: Range<Address>) -> Bool {
+    public func backing(of bytes: Range<Address>, isUrgent: Bool) -> ForeignBacking? {
       let middle = bytes.lowerBound + Address(bytes.count / 2)
-      guard system.hasFilePage(at: middle),
-        let mapping = system.fileMappings()?.first(where: { $0.bytes.contains(middle) })
-      else { return false }
+      // A page that has been written is no file's any more, but its mapping still is.
+      let mayBeMapped = system.hasFilePage(at: middle)
+      guard let mapping = knownMappings.find(middle, isUrgent: isUrgent && mayBeMapped),
+        mayBeMapped || mapping.isPrivate
+      else { return mayBeMapped && !isUrgent ? nil : .other }
       // Shared memory is listed as a file too, and so is one on tmpfs.
       let folder = mapping.path[..<(mapping.path.lastIndex(of: "/") ?? mapping.path.startIndex)]
-      return (try? system.disk(under: String(folder)))?.isInRAM == false
+      guard (try? system.disk(under: String(folder)))?.isInRAM == false else { return .other }
+      return mapping.isPrivate ? .privateFile : .file
+    }
+
+    public func privateMappingBytes(over least: Int, isUrgent: Bool) -> Int? {
+      guard let all = knownMappings.list(isUrgent: isUrgent) else { return nil }
+      // A library's own data is such a mapping too.
+      let libraries = Set(all.filter { $0.access == "r-xp" }.map { $0.file })
+      return all.filter { $0.isPrivate && $0.bytes.count > least && !libraries.contains($0.file) }
+        .reduce(0) { $0 + $1.bytes.count }
+    }
+
+    public func forgetMappings() { knownMappings.forget() }
+
+    public func writtenBytes(in bytes: Range<Address>) -> Int {
+      let pages = bytes.wholePages
+      let count = system.withPagemap {
+        sys_anonymous_bytes($0, pages.lowerBound, pages.count, false)
+      }
+      return count < 0 ? bytes.count : Int(count)
     }
 
     public func adopt(_ bytes: Range<Address>) throws(DeviceError) {

@@ -11,6 +11,9 @@
     /// Such as "rw-p".
     var access: String
     var path: String
+
+    /// Whether it can be written, and its file does not see that.
+    var isPrivate: Bool { access == "rw-p" }
   }
 
   /// Calls on mappings of files.
@@ -67,14 +70,19 @@
       return entry >> 61 & 1 == 1
     }
 
-    /// Replaces what is mapped there in one step, so that a thread that reads sees no gap.
-    func map(file: Int32, offset: Int, over pages: Range<Address>) throws(DeviceError) {
-      let start = UnsafeMutableRawPointer(bitPattern: pages.lowerBound)
-      let flags = MAP_FIXED | MAP_SHARED
-      try attempt(.mmap) {
-        mmap(start, pages.count, PROT_READ | PROT_WRITE, flags, file, off_t(offset)) == start
-          ? 0 : -1
-      }
+    /// Copies the pages of one of the program's mappings to a file, and maps that in their place.
+    /// Other threads are paused meanwhile, so none sees a gap or loses a write.
+    func replace(_ pages: Range<Address>, of mapping: Mapping, with file: Int32, at offset: Int)
+      throws(DeviceError)
+    {
+      let piece = sys_piece(pages, in: file, at: offset)
+      var regions = [
+        sys_region(
+          piece: piece, inode: mapping.file.last ?? 0, alias: 0, unchanged_file: -1, is_done: false)
+      ]
+      let code = freeze(&regions, writing: [piece], how: Int32(SYS_MAP_SHARED))
+      guard code == 0 else { throw DeviceError("it could not be copied (\(Self.describe(code)))") }
+      preferHugePages(pages.lowerBound, pages.count)
     }
 
     /// A device that holds pages would go on using the old ones. CUDA's pins are in no count.
