@@ -94,7 +94,7 @@ def image_generation(shapes: random.Random) -> Step:
         for _ in range(4):
             plain, guided = denoiser(torch.cat([latent, latent])).chunk(2)
             latent = latent - 0.1 * (plain + 7.5 * (guided - plain))
-        decoder(latent.mT.unflatten(2, (height, width))).clamp(0, 1)
+        decoder(torch.unflatten(latent.mT, 2, (height, width))).clamp(0, 1)
 
     return step
 

@@ -244,7 +244,8 @@ def attention(shapes: random.Random) -> Step:
     @sdpa_kernel(SDPBackend.MATH)
     def step() -> None:
         length = next(lengths)
-        functional.scaled_dot_product_attention(*(torch.randn(4, 8, length, 64) for _ in range(3)))
+        query, key, value = (torch.randn(4, 8, length, 64) for _ in range(3))
+        functional.scaled_dot_product_attention(query, key, value)
 
     return step
 
