@@ -3,7 +3,8 @@ import HostDevice
 
 /// One NVIDIA GPU, through the driver's virtual memory calls. A heap is a range of addresses, and
 /// its pages are the GPU's own or, when spilled, the host's.
-public final class CUDADevice: PageAliasing, StreamOrdering, Straddling, SlowlyReleasing, PeerSharing,
+public final class CUDADevice: PageAliasing, StreamOrdering, Straddling, SlowlyReleasing,
+  PeerSharing,
   Accounting, Copying
 {
   public let traits: DeviceTraits
@@ -42,8 +43,9 @@ public final class CUDADevice: PageAliasing, StreamOrdering, Straddling, SlowlyR
     return latestCapacity
   }
 
-  /// Kernels load at their first launch, and fail outright if the GPU is full.
-  public static func reserve(of size: Int) -> Int { min(512.mebibytes, size / 32) }
+  public static func reserve(of size: Int) -> Int {
+    min(Tuning.reserve.bytes, size / Tuning.reserve.divisor)
+  }
   private var forTheDriver: Int { Self.reserve(of: gpu.size) }
 
   public var bound: Bound {
@@ -165,5 +167,7 @@ public final class CUDADevice: PageAliasing, StreamOrdering, Straddling, SlowlyR
     try link.follow(fence, on: stream)
   }
 
-  public func publish(_ fence: Fence, from stream: Stream) { streams.order(after: fence, from: stream) }
+  public func publish(_ fence: Fence, from stream: Stream) {
+    streams.order(after: fence, from: stream)
+  }
 }

@@ -13,9 +13,6 @@ final class Streams {
     case untilSynchronized(after: Int)
   }
 
-  /// In microseconds. The driver has no wait with a time limit.
-  private static var pollingInterval: UInt32 { 50 }
-
   private let gpu: GPU
   /// A fork may catch it taken, but an orphan never comes here.
   private let lock = Lock()
@@ -39,7 +36,10 @@ final class Streams {
 
   func declare(_ stream: Stream) {
     lock.holding {
-      if stream == .every { return hasUnknownStreams = true }
+      if stream == .every {
+        hasUnknownStreams = true
+        return
+      }
       if !declared.contains(stream) { declared.append(stream) }
     }
   }
@@ -53,7 +53,9 @@ final class Streams {
   func isDeclared(_ stream: Stream) -> Bool { lock.holding { declared.contains(stream) } }
 
   /// The default stream also answers for those that synchronise with it.
-  private var isAnyCapturing: Bool { ([0] + lock.holding { declared }).contains(where: gpu.isCapturing) }
+  private var isAnyCapturing: Bool {
+    ([0] + lock.holding { declared }).contains(where: gpu.isCapturing)
+  }
 
   /// Throws during a capture.
   func makeFence() throws(DeviceError) -> Fence {
@@ -117,7 +119,7 @@ final class Streams {
     let deadline = monotonicNanoseconds() + patience
     while !hasPassed(fence) {
       guard monotonicNanoseconds() < deadline else { return giveUp(on: fence) }
-      usleep(Self.pollingInterval)
+      usleep(Tuning.pollingInterval)
     }
     release(fence)
     return true
@@ -134,7 +136,9 @@ final class Streams {
     let fence = try gpu.withContext { [gpu] () throws(DeviceError) in
       try gpu.makeEvent { record?(gpu.context, $0) ?? 0 }
     }
-    if record == nil { lock.holding { groups[fence] = .untilSynchronized(after: synchronizations.begun) } }
+    if record == nil {
+      lock.holding { groups[fence] = .untilSynchronized(after: synchronizations.begun) }
+    }
     return fence
   }
 }

@@ -83,7 +83,7 @@ struct AnonymousMemory {
       setUntouched(pageSize - system.residentBytes(page, pageSize), in: page)
     }
     let end = monotonicNanoseconds()
-    nextMeasurement = end + (end - start) * 50 - 100_000_000
+    nextMeasurement = end + (end - start) * Tuning.restPerMeasurement - 100_000_000
     return knownUntouched
   }
 
@@ -129,15 +129,15 @@ struct AnonymousMemory {
     stride(from: pages.start, to: pages.start + Address(pages.length), by: pageSize)
   }
 
-  /// Keeps the process under a third of `vm.max_map_count`, counting now and then.
+  /// Keeps the process well under `vm.max_map_count`, counting now and then.
   private mutating func maySplitMappings() -> Bool {
     splitsSinceCount += 1
-    if splitsSinceCount >= 4096 {
+    if splitsSinceCount >= Tuning.splitsPerCount {
       splitsSinceCount = 0
       var mappings = 0
       _ = system.scan("/proc/self/maps") { mappings += $0.count { $0 == UInt8(ascii: "\n") } }
       let maximum = system.text(of: "/proc/sys/vm/max_map_count")?.number(after: "") ?? 65530
-      hasMappingsToSpare = mappings < maximum / 3
+      hasMappingsToSpare = mappings < maximum / Tuning.mappingsDivisor
     }
     return hasMappingsToSpare
   }

@@ -33,7 +33,8 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting, Reservin
 
   /// Under `ulimit -v` addresses are scarce, so they are taken in steps.
   public var reservation: Int {
-    limits.addressRoom.map { max($0.bytes / 8, pageSize) } ?? memory.size * 2
+    limits.addressRoom.map { max($0.bytes / Tuning.reservationDivisor, pageSize) } ?? memory.size
+      * 2
   }
 
   public var spillPlace: String? { "the disk under \(spill.folder.path)" }
@@ -81,7 +82,10 @@ public final class HostDevice: FileSpilling, ForkSurviving, Accounting, Reservin
       if room.bound.countsSpill { ceilings.countsAddresses = true }
     }
     let end = monotonicNanoseconds()
-    lastCapacity = (bytes, end + min((end - start) * 50, 90_000_000), current)
+    lastCapacity = (
+      bytes, end + min((end - start) * Tuning.restPerMeasurement, Tuning.longestCapacityAge),
+      current
+    )
     return bytes
   }
 

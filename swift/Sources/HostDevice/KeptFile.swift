@@ -6,9 +6,6 @@ import HeapCore
 /// The program may close ours, and its number may then be one of the program's own files. So the
 /// number is checked before every use, and before it is closed.
 final class KeptFile {
-  /// Clear of the standard streams, and of the low numbers that programs open and assign.
-  private static var lowestNumber: Int { 512 }
-
   private let system: System
   private let number: Int32
   private let identity: System.FileIdentity
@@ -20,7 +17,8 @@ final class KeptFile {
   init(_ opened: Int32, system: System) throws(DeviceError) {
     defer { system.closeFile(opened) }
     let limit = Int(sys_descriptor_limit())
-    let lowest = limit < 0 ? Self.lowestNumber : min(Self.lowestNumber, max(3, limit / 2))
+    let lowest =
+      limit < 0 ? Tuning.lowestDescriptor : min(Tuning.lowestDescriptor, max(3, limit / 2))
     let identity = try system.identity(of: opened)
     let pin = try system.map(file: opened, System.smallPageSize, .none)
     do {

@@ -2,9 +2,6 @@ import CSystem
 
 /// macOS's RAM, in bytes by kind. A busy Mac has little free, and compresses idle pages to make more.
 struct MacMemory {
-  /// Programs' pages usually shrink to a half or less.
-  private static var compressionRatio: Int { 2 }
-
   var free: Int
   var files: Int
   var purgeable: Int
@@ -16,7 +13,7 @@ struct MacMemory {
   /// What can be had without swapping.
   var available: Int {
     let compressible = max(0, anonymous - purgeable - own)
-    return free + files + purgeable + compressible - compressible / Self.compressionRatio
+    return free + files + purgeable + compressible - compressible / Tuning.compressionRatio
   }
 }
 

@@ -3,9 +3,6 @@ import HeapCore
 
 /// Where spill files go. Every error names it.
 struct SpillFolder {
-  /// Filling a disk to the last block would break everything else that writes to it.
-  private static var diskReserve: Int { 256.mebibytes }
-
   let path: String
   private let system: System
 
@@ -34,7 +31,9 @@ struct SpillFolder {
     return Self.usable(of: disk.room)
   }
 
-  static func usable(of freeBytes: Int) -> Int { freeBytes - min(diskReserve, freeBytes / 2) }
+  static func usable(of freeBytes: Int) -> Int {
+    freeBytes - min(Tuning.diskReserve, freeBytes / 2)
+  }
 
   func openFile() throws(DeviceError) -> KeptFile {
     try naming { () throws(DeviceError) in

@@ -53,7 +53,8 @@ public struct SystemMemory {
   /// What is left for memory that is not ours, whose failure is a crash, and for the kernel to
   /// page through.
   public static func reserve(of total: Int) -> Int {
-    max(total / 16, min(total / 4, 512.mebibytes))
+    let reserve = Tuning.reserve
+    return max(total / reserve.leastDivisor, min(total / reserve.mostDivisor, reserve.bytes))
   }
 
   private var available: Int? {
@@ -70,11 +71,8 @@ public struct Room {
   public var bytes: Int
   public var bound: Bound
 
-  /// A request may take all but this part of the reserve, which is left for reporting an error.
-  private static var lastDivisor: Int { 16 }
-
   /// What it leaves where going into the reserve is the only way on.
-  var bytesIntoReserve: Int { bytes + bound.reserve - bound.reserve / Self.lastDivisor }
+  var bytesIntoReserve: Int { bytes + bound.reserve - bound.reserve / Tuning.lastDivisor }
 
   init(of name: String, total: Int, available: Int, remedy: String? = nil) {
     bound = Bound(

@@ -3,10 +3,6 @@ import HeapCore
 
 /// A forked child gets a snapshot of everything that lies in a spill file.
 extension HostDevice {
-  /// Each try fails only if another thread unmaps a checkpoint, or makes its first write since the
-  /// last fork, within a millisecond or so.
-  private static var mostTries: Int { 100 }
-
   public func reserveSnapshot(of used: [Extent]) throws(DeviceError) {
     let files = try mappedFiles(used, isShared: true)
     guard !files.isEmpty else { return }
@@ -80,7 +76,7 @@ extension HostDevice {
 
   /// Nil if nothing lies in a file.
   private func freeze(_ used: [Extent]) throws(DeviceError) -> FrozenFiles? {
-    for _ in 0..<Self.mostTries {
+    for _ in 0..<Tuning.mostSnapshotTries {
       let files = try mappedFiles(used, isShared: true)
       guard !files.isEmpty else { return nil }
       let frozen = try FrozenFiles(

@@ -11,15 +11,6 @@
   final class SharedPages {
     private enum State: UInt { case shared, marked, beingWritten, written, unwritable }
 
-    /// A page is the children's alone once the parent has stopped sharing this part of it.
-    private static var copiedDivisor: Int { 4 }
-    /// A new child can join these ones while no more than this part of its pages differs.
-    private static var driftDivisor: Int { 16 }
-    /// The pages that a child writes before it maps them, so that RAM comes back as it goes.
-    private static var batch: Int { 8 }
-    /// In milliseconds: for children to notice a request, and then for any sign of their work.
-    private static var patience: (notice: Int, progress: Int) { (50, 3000) }
-
     /// The parent's opening, or in a child the one that was lent to it.
     private(set) var file: KeptFile
     private let system: System
@@ -58,13 +49,13 @@
     func suits(_ current: [Address]) -> Bool {
       let same = Set(pages.indices.filter { state(of: $0) == .shared }.map { pages[$0] })
       return sys_load(progress) == 0
-        && current.count { !same.contains($0) } <= current.count / Self.driftDivisor
+        && current.count { !same.contains($0) } <= current.count / Tuning.driftDivisor
     }
 
     func markCopiedPages(pagemap: Int32) {
       for index in pages.indices where state(of: index) == .shared {
         let shared = Int(sys_anonymous_bytes(pagemap, pages[index], pageSize, true))
-        guard shared >= 0, shared <= pageSize - pageSize / Self.copiedDivisor else { continue }
+        guard shared >= 0, shared <= pageSize - pageSize / Tuning.copiedDivisor else { continue }
         sys_store(states + index, State.marked.rawValue)
         hasNewMarks = true
       }
@@ -79,7 +70,9 @@
     func holdWritersWhileChildrenWork() {
       let busy = UnsafeRawPointer(busyChildren).assumingMemoryBound(to: Int.self)
       let hasEnded = system.withTasks {
-        sys_hold_while_busy($0, busy, progress, Self.patience.notice, Self.patience.progress)
+        sys_hold_while_busy(
+          $0, busy, progress, Tuning.patienceWithChildren.notice,
+          Tuning.patienceWithChildren.progress)
       }
       // A child was killed or stopped at its work.
       if !hasEnded { sys_store(busyChildren, 0) }
@@ -102,9 +95,9 @@
       let due = pages.indices.filter {
         !isDealtWith[$0] && state(of: $0) != .shared && held.contains(pages[$0])
       }
-      for first in stride(from: 0, to: due.count, by: Self.batch) {
+      for first in stride(from: 0, to: due.count, by: Tuning.childsBatch) {
         guard let descriptor = file.descriptor else { return }
-        let batch = due[first...].prefix(Self.batch)
+        let batch = due[first...].prefix(Tuning.childsBatch)
         for index in batch { isDealtWith[index] = true }
         let inRAM = batch.filter { system.residentBytes(pages[$0], pageSize) > 0 }
         for index in inRAM { writeIfFirst(index, to: descriptor) }
@@ -130,7 +123,9 @@
 
     /// Another child may be writing it, or have died doing so.
     private func awaitWrite(of index: Int) -> Bool {
-      for _ in 0..<Self.patience.progress where state(of: index) == .beingWritten { usleep(1000) }
+      for _ in 0..<Tuning.patienceWithChildren.progress where state(of: index) == .beingWritten {
+        usleep(1000)
+      }
       sys_add(progress, 1)
       return state(of: index) == .written
     }

@@ -6,9 +6,6 @@ import HeapCore
 /// It is never a reflink. The parent's next write would then need a new disk block, and on a full
 /// disk that is a signal.
 final class Snapshot {
-  /// In nanoseconds. A loader's workers are forked in a burst, and the first may be quick to end.
-  private static var grace: Int { 250_000_000 }
-
   let file: KeptFile
   /// Once it is, children may have it mapped, and it is never written again.
   var isFilled = false
@@ -27,7 +24,7 @@ final class Snapshot {
     withGrace && monotonicNanoseconds() < keptUntil || file.isLent
   }
 
-  func renew() { keptUntil = monotonicNanoseconds() + Self.grace }
+  func renew() { keptUntil = monotonicNanoseconds() + Tuning.snapshotGrace }
 
   func covers(_ mapped: MappedFile) -> Bool {
     var rest = offsets[...]

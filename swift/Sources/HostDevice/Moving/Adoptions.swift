@@ -14,13 +14,6 @@
       var end: Int? = 0
     }
 
-    /// After a write, a fork copies all of a file again. Smaller ones would keep more descriptors.
-    private static var fileSize: Int { 1.gibibytes }
-    /// Other threads are paused for this much at a time, and its written pages are in RAM twice.
-    private static var pieceSize: Int { 32.mebibytes }
-    /// Looking takes at most this share of the time.
-    private static var restPerLook: Int { 500 }
-
     private let system: System
     private let pageSize: Int
     private var files: [File] = []
@@ -42,7 +35,9 @@
       guard system.mayReplacePages, pages.count <= (try folder.room()) else {
         throw DeviceError("it cannot be given a spill file")
       }
-      if files.last?.end ?? .max >= Self.fileSize || files.last?.spillFile.file.descriptor == nil {
+      if files.last?.end ?? .max >= Tuning.adoptedFileSize
+        || files.last?.spillFile.file.descriptor == nil
+      {
         let spillFile = try SpillFile(in: folder, system: system)
         guard spillFile.file.listedIdentity != nil else { throw .unlistedMappings }
         files.append(File(spillFile: spillFile))
@@ -67,7 +62,8 @@
       for mapping in mappings {
         let end = Int(min(mapping.bytes.upperBound, pages.upperBound) - pages.lowerBound)
         while done < end {
-          let next = min(end, (offset + done + Self.pieceSize).roundedDown(to: pageSize) - offset)
+          let next = min(
+            end, (offset + done + Tuning.adoptedPieceSize).roundedDown(to: pageSize) - offset)
           let piece = pages.lowerBound + Address(done)..<pages.lowerBound + Address(next)
           try system.replace(piece, of: mapping, with: file, at: offset + done)
           done = next
@@ -81,7 +77,7 @@
       guard !files.isEmpty, case let start = monotonicNanoseconds(), thorough || start >= nextLook,
         let mappings = system.fileMappings()
       else { return false }
-      nextLook = start + (monotonicNanoseconds() - start) * Self.restPerLook
+      nextLook = start + (monotonicNanoseconds() - start) * Tuning.restPerUnmappedLook
       return releaseAbandoned(among: mappings)
     }
 

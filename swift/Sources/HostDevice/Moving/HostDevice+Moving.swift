@@ -6,7 +6,8 @@
     /// The kernel counts the cache of files as available. Part of that is for the program's code.
     public var roomForFiles: Int {
       let room = memory.tightest
-      return max(0, room.bytes + room.bound.reserve - min(room.bound.reserve / 2, 384.mebibytes))
+      return max(
+        0, room.bytes + room.bound.reserve - min(room.bound.reserve / 2, Tuning.roomForCode))
     }
 
     /// A hint for part of a huge page would break it up. One that two blocks share leaves with the

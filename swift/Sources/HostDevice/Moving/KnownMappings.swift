@@ -3,11 +3,6 @@
 
   /// The process's mappings of files, as they were when last listed. A list takes milliseconds.
   struct KnownMappings {
-    /// Unless one is urgent, lists take at most this share of the time.
-    private static var restPerLook: Int { 100 }
-    /// In nanoseconds. After this, the addresses may well have been used again.
-    private static var lifetime: Int { 1_000_000_000 }
-
     private let system: System
     /// By address.
     private var mappings: [Mapping] = []
@@ -22,13 +17,13 @@
       let start = monotonicNanoseconds()
       guard isUrgent || start >= nextLook, let listed = system.fileMappings() else { return nil }
       mappings = listed
-      nextLook = start + (monotonicNanoseconds() - start) * Self.restPerLook
+      nextLook = start + (monotonicNanoseconds() - start) * Tuning.restPerMappingList
       return listed
     }
 
     /// Nil if no file is there, or it is too soon to look.
     mutating func find(_ address: Address, isUrgent: Bool) -> Mapping? {
-      let isRecent = monotonicNanoseconds() < nextLook + Self.lifetime
+      let isRecent = monotonicNanoseconds() < nextLook + Tuning.mappingListLifetime
       if isRecent, let known = search(address) { return known }
       return list(isUrgent: isUrgent).flatMap { _ in search(address) }
     }
