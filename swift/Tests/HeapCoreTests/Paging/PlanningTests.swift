@@ -87,7 +87,7 @@ struct PlanningTests {
   }
 
   @Test(arguments: [true, false]) func onlyAJobThatFitsIsLeftAlone(isPaging: Bool) {
-    var gate = ObservationGate()
+    var gate = ObservationGate(share: 0)
     for _ in 0..<5000 {
       gate.countOperator()
       gate.note(live: 1000, isPaging: isPaging)
