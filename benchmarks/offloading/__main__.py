@@ -1,5 +1,6 @@
 """Runs jobs in less GPU memory than they need, beside the ways that change their code.
 
+Nothing is recomputed here: benchmarks.recomputing measures that.
 It needs an NVIDIA GPU of 80 GB, and 100 GiB of RAM.
 """
 
@@ -118,7 +119,7 @@ def row(name: str, way: str, run: Run, roomy: Run, rate: float) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    os.environ.update(TRANSFORMERS_VERBOSITY="error")
+    os.environ.update(TRANSFORMERS_VERBOSITY="error", METALHEAP_RECOMPUTE="0")
     rows = [
         ["Job", "Way", "Share", "First step", "Steady step", "Ratio", "Floor", "Fetched", "Results"]
     ]

@@ -30,11 +30,11 @@ class Job:
     """Gives the loss if the job trains."""
 
 
-def _integers(below: int, *shape: int) -> torch.Tensor:
+def integers(below: int, *shape: int) -> torch.Tensor:
     return torch.randint(below, shape, device="cuda")
 
 
-def _language_model(kind: Any, *sizes: int) -> Any:
+def language_model(kind: Any, *sizes: int) -> Any:
     names = ("hidden_size", "intermediate_size", "num_hidden_layers")
     names += ("num_attention_heads", "num_key_value_heads")  # type: ignore[assignment]
     config = kind(**dict(zip(names, sizes, strict=True)), use_cache=False)
@@ -43,15 +43,15 @@ def _language_model(kind: Any, *sizes: int) -> Any:
 
 
 def _llama_7b() -> Any:
-    return _language_model(LlamaConfig, 4096, 11008, 32, 32, 32)
+    return language_model(LlamaConfig, 4096, 11008, 32, 32, 32)
 
 
 def _prompts(model: Any, length: Length) -> Job:
-    return Job(model, lambda: model(_integers(32000, 4, length())).logits[:, -1].float().sum())
+    return Job(model, lambda: model(integers(32000, 4, length())).logits[:, -1].float().sum())
 
 
 def _tokens(model: Any) -> Job:
-    token, cache = _integers(32000, 1, 1), None
+    token, cache = integers(32000, 1, 1), None
 
     # cuDNN's attention would spend the step planning for each new length.
     @sdpa_kernel(SDPBackend.FLASH_ATTENTION)
@@ -64,36 +64,34 @@ def _tokens(model: Any) -> Job:
     return Job(model, forward)
 
 
-def _llama_training(length: Length) -> Job:
-    model = _language_model(LlamaConfig, 2048, 5632, 22, 32, 4)
+def llama_training(length: Length) -> Job:
+    model = language_model(LlamaConfig, 2048, 5632, 22, 32, 4)
 
     def forward() -> Any:
-        tokens = _integers(32000, 8, length())
+        tokens = integers(32000, 8, length())
         return model(tokens, labels=tokens).loss
 
     return Job(model, forward)
 
 
-def _bert(length: Length) -> Job:
+def bert(length: Length) -> Job:
     with torch.device("cuda"):
         model = BertForSequenceClassification(BertConfig())
 
     def forward() -> Any:
         with torch.autocast("cuda", torch.bfloat16):
-            return model(_integers(30000, 32, length()), labels=_integers(2, 32)).loss
+            return model(integers(30000, 32, length()), labels=integers(2, 32)).loss
 
     return Job(model, forward)
 
 
-def _resnet() -> Job:
+def resnet() -> Job:
     with torch.device("cuda"):
         model = ResNetForImageClassification(ResNetConfig())
 
     def forward() -> Any:
         with torch.autocast("cuda", torch.bfloat16):
-            return model(
-                torch.randn(256, 3, 224, 224, device="cuda"), labels=_integers(2, 256)
-            ).loss
+            return model(torch.randn(256, 3, 224, 224, device="cuda"), labels=integers(2, 256)).loss
 
     return Job(model, forward)
 
@@ -106,10 +104,10 @@ def _diffusion() -> Job:
 
 
 def _large(layers: int) -> Job:
-    return _prompts(_language_model(LlamaConfig, 8192, 28672, layers, 64, 8), lambda: 2048)
+    return _prompts(language_model(LlamaConfig, 8192, 28672, layers, 64, 8), lambda: 2048)
 
 
-def _varying(longest: int) -> Length:
+def varying(longest: int) -> Length:
     """The longest first, so that a short run has the peak too. Then from a half of that up."""
     shapes, lengths = random.Random(0), [longest]
     return lambda: lengths.pop() if lengths else shapes.randrange(longest // 2, longest + 1, 8)
@@ -117,15 +115,15 @@ def _varying(longest: int) -> Length:
 
 JOBS: dict[str, Callable[[], Job]] = {
     "forward": lambda: _prompts(_llama_7b(), lambda: 2048),
-    "forward_varying": lambda: _prompts(_llama_7b(), _varying(2048)),
+    "forward_varying": lambda: _prompts(_llama_7b(), varying(2048)),
     "token": lambda: _tokens(_llama_7b()),
-    "llama": partial(_llama_training, lambda: 2048),
-    "llama_varying": partial(_llama_training, _varying(2048)),
-    "bert": partial(_bert, lambda: 512),
-    "bert_varying": partial(_bert, _varying(512)),
-    "resnet": _resnet,
+    "llama": partial(llama_training, lambda: 2048),
+    "llama_varying": partial(llama_training, varying(2048)),
+    "bert": partial(bert, lambda: 512),
+    "bert_varying": partial(bert, varying(512)),
+    "resnet": resnet,
     "diffusion": _diffusion,
-    "experts": lambda: _tokens(_language_model(MixtralConfig, 2048, 7168, 16, 16, 4)),
+    "experts": lambda: _tokens(language_model(MixtralConfig, 2048, 7168, 16, 16, 4)),
     "large": partial(_large, 54),
     "large_half": partial(_large, 27),
 }

@@ -1,6 +1,7 @@
 """What the offloading benchmark calls in each of its processes."""
 
 import contextlib
+import importlib
 import time
 from typing import Any
 
@@ -12,6 +13,11 @@ from benchmarks.offloading.jobs import JOBS, Job
 from metalheap._bench.peers import METALHEAP
 from metalheap._install import allocator_for
 from metalheap._torch import foresight
+
+# A real job has these loaded, and that alone must not keep any tensor from moving.
+for library in ("torchvision", "triton"):
+    with contextlib.suppress(ImportError):
+        importlib.import_module(library)
 
 
 def install(limit: int | None) -> None:

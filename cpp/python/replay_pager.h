@@ -75,8 +75,10 @@ class ReplayPager {
     }
     held_.clear();
     const uint64_t reached_before = stats().reached_offloaded;
-    mh_pager_end(allocator_, stream_of(uses_), static_cast<uint32_t>(ended_->bytes), uses.data(), uses.size());
-    const uint64_t end = mh_pager_virtual_work(allocator_, 0, stats().reached_offloaded - reached_before);
+    mh_pager_end(allocator_, stream_of(uses_), static_cast<uint32_t>(ended_->bytes), uses.data(),
+                 uses.size());
+    const uint64_t end =
+        mh_pager_virtual_work(allocator_, 0, stats().reached_offloaded - reached_before);
     clocks_.push_back({total().work + work, end});
     if (clocks_.size() > kMostClocks) clocks_.pop_front();
     ended_.reset();

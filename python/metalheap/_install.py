@@ -12,7 +12,15 @@ from metalheap._device_names import core_name
 from metalheap._errors import InstallError
 from metalheap._explain import watching
 from metalheap._native import NativeAllocator, PagingBan, follow_paging_bans, is_paging_banned
-from metalheap._settings import FORESIGHT, Folder, Settings, Size, is_switched_on, parse_flag
+from metalheap._settings import (
+    FORESIGHT,
+    RECOMPUTE,
+    Folder,
+    Settings,
+    Size,
+    is_switched_on,
+    parse_flag,
+)
 from metalheap._stats import Stats, read_stats
 from metalheap._torch import Device, default_device, load_backend, observer, parse_device
 
@@ -23,6 +31,8 @@ class _Installation:
     permits_paging: bool
     """As the settings have it, whatever `paging(False)` is doing."""
     is_active: bool = True
+    foresight: bool = False
+    recompute: bool = False
 
 
 class _Ban(PagingBan, contextlib.ContextDecorator):
@@ -53,6 +63,7 @@ def install(
     numpy: bool | None = None,
     explain: bool | None = None,
     foresight: bool | None = None,
+    recompute: bool | None = None,
 ) -> None:
     """Make torch allocate new tensors on `device` from metalheap.
 
@@ -60,7 +71,8 @@ def install(
     out comes from its METALHEAP_ variable. A second call changes only the settings that it gives.
     With `numpy`, new NumPy arrays share the CPU's heaps. With `explain`, each block on every
     installed device knows the line that made it. With `foresight`, the default, a job that pages
-    has each tensor moved just ahead of its use.
+    has each tensor moved just ahead of its use. With that and `recompute`, also the default, a job
+    that trains drops tensors at the limit, and runs their operators again.
     """
     given: dict[str, object] = {
         "policy": policy,
@@ -81,16 +93,13 @@ def install(
     # Before the lock is taken: with METALHEAP=1 the import itself calls install().
     importlib.import_module("torch")
     kind = parse_device(default_device() if device is None else device)[0]
-    if foresight is not None:
-        foresight = parse_flag(foresight, "foresight")
-    elif not is_installed(kind):
-        foresight = is_switched_on(FORESIGHT, by_default=True)
+    foresight = _switch(kind, foresight, "foresight", FORESIGHT)
+    recompute = _switch(kind, recompute, "recompute", RECOMPUTE)
     with _lock:
         if wants_owners:
             observer.load()
         _attach(kind, given)
-        if foresight is not None:
-            load_backend(kind).set_foresight(foresight)
+        _set_switches(kind, foresight, recompute)
         if wants_numpy and kind != "cpu":
             _attach("cpu", {})
         if wants_numpy is not None:
@@ -109,7 +118,7 @@ def uninstall(device: Device | None = None) -> None:
             installation = _installations.get(kind)
             if installation is None or not installation.is_active:
                 continue
-            load_backend(kind).set_foresight(False)
+            _set_switches(kind, False, False)
             load_backend(kind).detach()
             installation.is_active = False
             _explain(watching.is_on())
@@ -204,7 +213,29 @@ def _attach(kind: str, given: dict[str, object]) -> None:
     for allocator in allocators:
         follow_paging_bans(allocator, permits_paging)
         _share_between_ranks(kind, allocator, settings)
-    _installations[kind] = _Installation(allocators, permits_paging)
+    _installations[kind] = dataclasses.replace(
+        earlier or _Installation(allocators, permits_paging),
+        permits_paging=permits_paging,
+        is_active=True,
+    )
+
+
+def _switch(kind: str, given: bool | None, name: str, variable: str) -> bool | None:
+    """None leaves it as it is."""
+    if given is not None:
+        return parse_flag(given, name)
+    return None if is_installed(kind) else is_switched_on(variable, by_default=True)
+
+
+def _set_switches(kind: str, foresight: bool | None, recompute: bool | None) -> None:
+    state, backend = _installations[kind], load_backend(kind)
+    foresight = state.foresight if foresight is None else foresight
+    recompute = state.recompute if recompute is None else recompute
+    if (foresight and recompute) != (state.foresight and state.recompute):
+        backend.set_recompute(foresight and recompute)
+    if foresight != state.foresight:
+        backend.set_foresight(foresight)
+    state.foresight, state.recompute = foresight, recompute
 
 
 def _share_between_ranks(kind: str, allocator: NativeAllocator, settings: Settings) -> None:

@@ -19,6 +19,7 @@ Folder = str | os.PathLike[str]
 
 POLICIES = ("adaptive", "mps")
 FORESIGHT = "METALHEAP_FORESIGHT"
+RECOMPUTE = "METALHEAP_RECOMPUTE"
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")

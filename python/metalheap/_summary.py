@@ -8,6 +8,7 @@ from metalheap._native import NativeAllocator
 from metalheap._outside import by_kind
 from metalheap._sizes import format_size
 from metalheap._torch.foresight import moves_of, pins_of
+from metalheap._torch.recompute import replays_of
 
 
 class Summary:
@@ -25,7 +26,11 @@ class Summary:
                 if allocator.stats()["allocations"]:
                     device = f"{kind}:{index}" if len(allocators) > 1 else kind
                     lines.append(f"{device}: {_peaks(allocator)}")
-                    details = [*self._paging(kind, allocator), _outside(allocator)]
+                    details = [
+                        *_recomputing(kind, allocator),
+                        *self._paging(kind, allocator),
+                        _outside(allocator),
+                    ]
                     lines += [f"  {line}" for line in details]
         return lines
 
@@ -63,6 +68,18 @@ def _peaks(allocator: NativeAllocator) -> str:
         f"tensors peaked at {_size(stats['lifetime_peak_live'])}, in "
         f"{_size(stats['lifetime_peak_held'])} held ({stats['allocations']:,} allocations)"
     )
+
+
+def _recomputing(kind: str, allocator: NativeAllocator) -> list[str]:
+    replays = replays_of(allocator)
+    if not replays.count:
+        return []
+    # A GPU is never timed, as that would make it wait.
+    share = f"{'' if kind == 'cpu' else 'about '}{replays.share_of_time:.0%}"
+    return [
+        f"recomputed {_size(replays.bytes_per_step)} a step ({share} of the time) to stay within "
+        f"the limit of {_size(allocator.stats()['limit'])}"
+    ]
 
 
 def _outside(allocator: NativeAllocator) -> str:

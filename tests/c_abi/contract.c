@@ -43,8 +43,8 @@ static void bad_arguments(void) {
   EXPECT(mh_virtual_finish(heap, 0) == MH_INVALID_ARGUMENT);
   EXPECT(mh_create(&(mh_device){.struct_size = sizeof(mh_device), .kind = 99}, NULL, &other) ==
          MH_INVALID_ARGUMENT);
-  EXPECT(mh_change_settings(heap, &(mh_settings){.struct_size = sizeof(mh_settings), .policy = 9}, MH_SETTING_ALL) ==
-         MH_INVALID_ARGUMENT);
+  EXPECT(mh_change_settings(heap, &(mh_settings){.struct_size = sizeof(mh_settings), .policy = 9},
+                            MH_SETTING_ALL) == MH_INVALID_ARGUMENT);
   EXPECT(mh_change_settings(heap, NULL, MH_SETTING_ALL + 1) == MH_INVALID_ARGUMENT);
   EXPECT(mh_take_commit_request(heap, NULL) == MH_INVALID_ARGUMENT);
   EXPECT(mh_virtual_use_command_buffers(heap, 16) == MH_INVALID_ARGUMENT);

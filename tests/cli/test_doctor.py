@@ -18,7 +18,7 @@ def test_the_host_passes_whatever_the_users_settings(capsys, monkeypatch):
     monkeypatch.setenv("METALHEAP_MEMORY_LIMIT", "1MiB")
     status, report = doctor(capsys, "--device", "cpu")
     assert status == 0, report
-    assert report.endswith("7 passed, 0 failed, 0 skipped.\n")
+    assert report.endswith("8 passed, 0 failed, 0 skipped.\n")
     assert "METALHEAP_MEMORY_LIMIT=1MiB" in report
     table = (
         r"Beside stock.*\n.*\n +host +stock +\d+ +[\d.]+ +last .*\n +host +metalheap .*identical"

@@ -13,12 +13,6 @@
 extern "C" long standin_mappings();
 extern "C" long standin_reservations();
 
-// The adapter knows torch's functions by their exported names.
-extern "C" [[gnu::noinline]] bool empty_tensor(size_t size) { return !!tensor(size); }
-extern "C" [[gnu::noinline]] bool convolution(size_t size, bool is_workspace) {
-  return (is_workspace ? !!tensor(size) : empty_tensor(size)) && size > 0;
-}
-
 namespace {
 
 constexpr c10::MempoolId_t kUserPool{0, 3};
@@ -204,10 +198,12 @@ void questions_of_torch_2_16() {
   current_stream = make_pooled_stream();
   const auto data = tensor(1);
   const auto info = caching::get()->allocation_stream_info(data.get());
-  EXPECT(info->stream == wrap(current_stream, 0).unwrap() && !info->capture_id && !info->private_pool);
+  EXPECT(info->stream == wrap(current_stream, 0).unwrap() && !info->capture_id &&
+         !info->private_pool);
   capture([] {
     const auto info = caching::get()->allocation_stream_info(tensor(1).get());
-    EXPECT(info->stream == wrap(current_stream, 0).unwrap() && info->capture_id && info->private_pool);
+    EXPECT(info->stream == wrap(current_stream, 0).unwrap() && info->capture_id &&
+           info->private_pool);
   });
   caching::recordHistory(true, nullptr, 8, caching::RecordContext::NEVER, true, {});
   caching::annotateMemory(data.get(), "weights");
@@ -325,15 +321,6 @@ void active_and_retries() {
   EXPECT(tensor(12 * MiB) && stats().num_alloc_retries == 1 && spilled() == 0);
   caching::resetAccumulatedStats(0);
   EXPECT(stats().num_alloc_retries == 0);
-}
-
-void workspace() {
-  attach();
-  limit_to(64 * MiB);
-  EXPECT(fails_with<c10::OutOfMemoryError>("search", [] { convolution(4200 * MiB, true); }));
-  EXPECT(spilled() == 0);
-  // Stock would be given this one, so refusing it would change the results.
-  EXPECT(convolution(300 * MiB, true) && convolution(4200 * MiB, false) && tensor(4200 * MiB));
 }
 
 void finder() {

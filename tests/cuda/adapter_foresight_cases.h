@@ -239,7 +239,8 @@ void clean_weights_are_written_once() {
   for (int step = 0; step < 5; ++step) read_all(weights);
   const mh_pager_stats before = moves();
   read_all(weights);
-  EXPECT(moves().written == before.written && moves().reached_offloaded == before.reached_offloaded);
+  EXPECT(moves().written == before.written &&
+         moves().reached_offloaded == before.reached_offloaded);
   // Evicting the least recently used would fetch all 192 MiB.
   EXPECT(moves().fetched - before.fetched <= 104 * MiB && moves().period == 48 * 3);
   const mh_stats stats = metalheap::cuda::read(mh_peek_stats, heaps[0]);

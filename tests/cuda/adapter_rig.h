@@ -8,8 +8,6 @@
 
 namespace {
 
-using metalheap::paging::metalheap_set_foresight;
-
 constexpr size_t MiB = 1 << 20;
 constexpr c10::MempoolId_t kPool{7, 0};
 mh_allocator* heaps[2];

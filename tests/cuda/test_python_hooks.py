@@ -50,7 +50,7 @@ def test_a_torch_without_shared_handles_is_told_so(monkeypatch):
 def test_every_storage_method_is_heard_of_first():
     program = """
         import ctypes, io, pytest, torch, types
-        from metalheap._torch import cuda, cuda_adapter
+        from metalheap._torch import cuda, cuda_adapter, recompute
 
         @ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_bool)
         def listener(storage, only_compares):
@@ -61,7 +61,7 @@ def test_every_storage_method_is_heard_of_first():
         # This adapter is deaf to tensors, so its check must fail.
         heard, wishes, method = set(), [], torch.UntypedStorage.data_ptr
         adapter = types.SimpleNamespace(
-            metalheap_follows_tensors=lambda: True,
+            metalheap_follow_tensors=lambda _: True,
             metalheap_note_storage_method=listener,
             metalheap_follow_new_extensions=lambda: None,
             metalheap_learn_harmless=lambda *_: None,
@@ -71,7 +71,9 @@ def test_every_storage_method_is_heard_of_first():
         torch._C._gds_load_storage = lambda *_: None  # The real one needs a GPU.
         cuda_adapter.load = lambda: adapter
         with pytest.warns(RuntimeWarning, match="addresses.*foresight is off") as warned:
-            cuda.set_foresight(True), cuda.set_foresight(True)
+            for _ in range(2):
+                recompute.follow_tensors(adapter, types.SimpleNamespace(handle=0), "cuda")
+                cuda.set_foresight(True)
         assert wishes == [False, False] and len(warned) == 1
 
         x = torch.arange(8)

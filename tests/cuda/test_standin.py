@@ -68,7 +68,7 @@ def test_adapter(standin, compile_cpp):
     program = compile_cpp(
         *("cases", HERE / "adapter_cases.cpp", "-DNDEBUG", "-isystem", folder / "include"),
         *(f"-I{ROOT}/cpp/torch", f"-I{ROOT}/cpp/include"),
-        link=[*search, "-rdynamic", "-ltorch_cpu", "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
+        link=[*search, "-ltorch_cpu", "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
     )
     cases = subprocess.check_output([program], env=standin, text=True).split()
     runs = {

@@ -49,7 +49,8 @@ def _build_library():
 
 def _build_backend(swift):
     torch = Path(importlib.util.find_spec("torch").origin).parent
-    backend, sources = BUILD / "libmps_stand_in.so", sorted(SOURCES.glob("*.cpp"))
+    # The real backend is a part of that library, whose kernels alone may take addresses.
+    backend, sources = BUILD / "libtorch_cpu.mps_stand_in.so", sorted(SOURCES.glob("*.cpp"))
     # As one unit, so that torch's headers are read once.
     (BUILD / "unit.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
     folders = [torch / "lib", swift / "lib/swift/linux"]

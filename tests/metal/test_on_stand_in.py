@@ -63,7 +63,7 @@ def test_waiting_passes_far_below_the_limit(mps):
 def test_the_doctor_skips_torch_where_it_lacks_the_device(metal):
     report = doctor(metal)
     assert "Beside stock" not in report
-    assert report.endswith("5 passed, 0 failed, 13 skipped.\n")
+    assert report.endswith("5 passed, 0 failed, 14 skipped.\n")
 
 
 def test_the_doctor_passes_and_ends_beside_stock(mps):
@@ -72,4 +72,4 @@ def test_the_doctor_passes_and_ends_beside_stock(mps):
     assert stock.split()[:2] == ["metal", "stock"]
     assert ours.split()[1::3] == ["metalheap", "identical"]
     assert int(stock.split()[2]) > 0 and int(ours.split()[2]) > 0
-    assert tally == "18 passed, 0 failed, 0 skipped."
+    assert tally == "19 passed, 0 failed, 0 skipped."

@@ -21,13 +21,16 @@ struct Probe {
     for (size_t argument = 0; argument < inputs.size(); ++argument) {
       if (!operators::write_flags(operators::traits_of(call), argument)) continue;
       operators::for_each_tensor(inputs[argument], [](const at::TensorBase& tensor) {
-        taken_as_written.insert(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
+        taken_as_written.insert(
+            tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
       });
     }
   }
 
   static void end(const observer::Operator&) {}
-  static void begin_inner(const observer::Operator& call) { names_heard += std::string(call.name()) + " "; }
+  static void begin_inner(const observer::Operator& call) {
+    names_heard += std::string(call.name()) + " ";
+  }
   static void end_inner(const observer::Operator&) {}
 };
 
@@ -38,8 +41,13 @@ METALHEAP_EXPORT bool is_listed(const char* name, const char* overload) {
   return handle && operators::traits_of(handle->schema()).kind != operators::Kind::kUnlisted;
 }
 
+METALHEAP_EXPORT bool repeats(const char* name, const char* overload) {
+  const auto handle = c10::Dispatcher::singleton().findSchema({name, overload});
+  return handle && operators::traits_of(handle->schema()).repeats;
+}
+
 METALHEAP_EXPORT const char* table() {
-  static std::string names;
+  static std::string names(operators::kBatchNorms);
   for (const auto& [kind, row] : operators::kTable) names += row;
   return names.c_str();
 }

@@ -1,5 +1,6 @@
-"""Each operator in the table writes only what the observer takes it to, on real calls."""
+"""On real calls, each operator writes only what the table says, and repeats if it says so."""
 
+import contextlib
 import ctypes
 import itertools
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from metalheap._torch.compiler import PACKAGE
 from support import ROOT, WERROR, build_once
@@ -18,7 +19,6 @@ if sys.platform != "linux":
 
 sys.path.insert(0, str(HERE := Path(__file__).parent))
 DEVICES = ["cpu", *["cuda"] * bool(torch.cuda.device_count())]
-ONLY_ON_CUDA = {"_scaled_grouped_mm", "mm.dtype", "bmm.dtype", "addmm.dtype", "baddbmm.dtype"}
 BINDINGS = (torch._C._VariableFunctions, torch._C._nn, torch._C._linalg, torch._C.TensorBase)
 
 
@@ -30,6 +30,7 @@ def probe():
     link = ["-shared", f"-L{folder}/lib", "-ltorch_cpu", "-lc10", f"-L{PACKAGE}", "-lmetalheap"]
     library = ctypes.CDLL(build_once("probe.so", ["c++", *options, HERE / "probe.cpp"], link))
     library.table.restype = library.heard.restype = ctypes.c_char_p
+    library.repeats.restype = ctypes.c_bool
     library.is_listed.restype = library.is_taken_as_written.restype = ctypes.c_bool
     return library
 
@@ -51,9 +52,9 @@ def written_by(probe, call, arguments):
     return changed, [s for s in changed if not probe.is_taken_as_written(ctypes.c_void_p(s._cdata))]
 
 
-def ways_to_call(schema, arguments):
+def ways_to_call(overload, arguments):
+    schema = overload._schema
     name = schema.name.removeprefix("aten::")
-    overload = getattr(getattr(torch.ops.aten, name), schema.overload_name or "default")
     yield "boxed", lambda: overload(**arguments)
     outs = [each.name for each in schema.arguments if each.is_out]
     values = list(arguments.values())
@@ -63,16 +64,26 @@ def ways_to_call(schema, arguments):
     if len(outs) == 1:
         keywords["out"] = arguments[outs[0]]
     for owner in BINDINGS:
-        if binding := getattr(owner, {"numpy_T": "T", "index": "__getitem__"}.get(name, name), None):
+        if binding := getattr(
+            owner, {"numpy_T": "T", "index": "__getitem__"}.get(name, name), None
+        ):
             function = binding if callable(binding) else binding.__get__
             yield "unboxed", lambda function=function: function(*values[:count], **keywords)
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_every_listed_overload_writes_only_what_it_declares(probe, device):
-    from calls import DEFAULT, Samples, calls_from_cpp, stem
+@pytest.fixture(scope="module", params=DEVICES)
+def samples(request, probe):
+    from calls import Samples
 
     warnings.simplefilter("ignore")
+    return Samples(set(probe.table().decode().split()), request.param)
+
+
+def test_every_listed_overload_writes_only_what_it_declares(probe, samples):
+    from calls import ELSEWHERE, calls_from_cpp, stem
+
+    warnings.simplefilter("ignore")
+    device, elsewhere = samples.device, ELSEWHERE[samples.device].fullmatch
     schemas = [
         schema
         for schema in torch._C._jit_get_all_schemas()
@@ -81,12 +92,11 @@ def test_every_listed_overload_writes_only_what_it_declares(probe, device):
     ]
     stems = set(probe.table().decode().split())
     assert {stem(schema.name) for schema in schemas} == stems
-    samples, unnoticed, untried, unboxed = Samples(stems, device), set(), set(), set()
+    unnoticed, untried, unboxed = set(), set(), set()
     for schema in schemas:
         label, has_run = f"{schema.name[6:]}.{schema.overload_name}".rstrip("."), False
-        for candidate in samples.candidates(schema):
-            arguments = {name: value for name, value in candidate.items() if value is not DEFAULT}
-            for way, call in ways_to_call(schema, arguments):
+        for overload, arguments in samples.candidates(schema):
+            for way, call in ways_to_call(overload, arguments):
                 try:
                     missed = written_by(probe, call, arguments)[1]
                 except (RuntimeError, TypeError, IndexError, ValueError):
@@ -95,13 +105,46 @@ def test_every_listed_overload_writes_only_what_it_declares(probe, device):
                 has_run |= way == "boxed"
                 if way == "unboxed":
                     unboxed.update(map(stem, probe.heard().decode().split()))
-        if not has_run and not (device == "cpu" and label.removesuffix("_out") in ONLY_ON_CUDA):
+        if not has_run and not elsewhere(label) and not elsewhere(stem(schema.name)):
             untried.add(label)
-    for call, watched in calls_from_cpp(device):
+    for call, watched in [*calls_from_cpp(device), *((each, []) for each in samples.passes)]:
         assert not written_by(probe, call, watched)[1]
         unboxed.update(map(stem, probe.heard().decode().split()))
-    without_unboxed = stems - unboxed - (ONLY_ON_CUDA if device == "cpu" else set())
+    without_unboxed = [each for each in stems - unboxed if not elsewhere(each)]
     assert (sorted(unnoticed), sorted(untried), sorted(without_unboxed)) == ([], [], [])
+
+
+def test_every_repeatable_overload_gives_the_same_bits_twice(probe, samples):
+    from calls import ELSEWHERE, stem
+
+    def result_of(overload, arguments):
+        torch.manual_seed(0)
+        results = tree_leaves(overload(**tree_map_only(torch.Tensor, samples.copy, arguments)))
+        # Attention also returns scratch space and unused seeds.
+        wanted = (
+            results[:1] if "attention" in overload.name() or "cudnn" in overload.name() else results
+        )
+        return [
+            each.flatten().contiguous().view(torch.uint8).tolist()
+            for each in wanted
+            if torch.is_tensor(each)
+        ]
+
+    warnings.simplefilter("ignore")
+    tried, differing = set(), set()
+    schemas = torch._C._jit_get_all_schemas()
+    schemas = [
+        each for each in schemas if probe.repeats(each.name.encode(), each.overload_name.encode())
+    ]
+    for schema in schemas:
+        for overload, arguments in samples.candidates(schema):
+            with contextlib.suppress(RuntimeError, TypeError, IndexError, ValueError):
+                if result_of(overload, arguments) != result_of(overload, arguments):
+                    differing.add(overload.name())
+                tried.add(stem(schema.name))
+    untried = {stem(schema.name) for schema in schemas} - tried
+    assert not differing
+    assert not [each for each in untried if not ELSEWHERE[samples.device].fullmatch(each)]
 
 
 def test_a_write_that_is_not_declared_would_be_found(probe):

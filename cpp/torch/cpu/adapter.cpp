@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "../recompute/alone.h"
 #include "listener.h"
 #include "metalheap.h"
 
@@ -73,6 +74,12 @@ METALHEAP_EXPORT bool metalheap_cpu_attach(mh_allocator* allocator) {
 
 // It stays registered, because storages and raw pointers still come back through it.
 METALHEAP_EXPORT void metalheap_cpu_detach() { is_installed = false; }
+
+// Once. False if torch's tensors cannot be followed.
+METALHEAP_EXPORT bool metalheap_follow_tensors(mh_allocator* allocator) {
+  return metalheap::recompute::follow_tensors(
+      {.type = c10::kCPU, .heaps = {allocator}, .deleter = &release, .is_timed = true});
+}
 
 METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
   metalheap::cpu::Listener::enable(heap, is_wanted);

@@ -1,5 +1,6 @@
 // The CUDA adapter's entry points, which python/metalheap/_torch/cuda.py calls under its lock.
-#include "../paging/exports.h"
+#include "../addresses/exports.h"
+#include "../recompute/exports.h"
 #include "allocator.h"
 #include "searches.h"
 
@@ -30,7 +31,7 @@ void swap_in(std::span<mh_allocator* const> heaps) {
   made->adopt_memory_fraction();
   for (mh_allocator* heap : heaps) check(mh_set_paging_callback(heap, refuses_paging, heap));
   adapter = made.release();
-  follows_tensors = Backend::start(adapter->gpus);
+  follows_tensors = Backend::start(adapter->gpus, {heaps.begin(), heaps.end()});
   caching::allocator.store(adapter);
   c10::SetAllocator(c10::kCUDA, adapter);
 }
@@ -66,15 +67,28 @@ const char* failure_of(decltype(attach) action, std::span<mh_allocator* const> h
 }  // namespace
 }  // namespace metalheap::cuda
 
+bool metalheap::addresses::has_private_address(c10::StorageImpl& storage) {
+  return recompute::Listener::is_private(storage) || paging::Listener::storages().can_move(storage);
+}
+
+void metalheap::addresses::note_import() {
+  recompute::Listener::note_import();
+  paging::Listener::note_import();
+}
+
+METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
+  metalheap::paging::Listener::storages().enable(is_wanted);
+}
+
 // Takes a heap for each GPU, the same on every call. Returns null, or why nothing was changed.
 METALHEAP_EXPORT const char* metalheap_cuda_attach(mh_allocator* const* heaps,
-                                                        size_t count) noexcept {
+                                                   size_t count) noexcept {
   return metalheap::cuda::failure_of(metalheap::cuda::attach, {heaps, count});
 }
 
 // The same, but only to open shared tensors: new ones still come from the stock allocator.
 METALHEAP_EXPORT const char* metalheap_cuda_stand_by(mh_allocator* const* heaps,
-                                                          size_t count) noexcept {
+                                                     size_t count) noexcept {
   return metalheap::cuda::failure_of(metalheap::cuda::swap_in, {heaps, count});
 }
 
@@ -87,7 +101,7 @@ METALHEAP_EXPORT void metalheap_cuda_detach() noexcept {
   if (metalheap::cuda::adapter) metalheap::cuda::adapter->is_detached = true;
 }
 
-// Call it once attached. False if torch's tensors cannot be followed, and then none may move.
-METALHEAP_EXPORT bool metalheap_follows_tensors() noexcept {
+// When attached. False if torch's tensors cannot be followed, and then none may move.
+METALHEAP_EXPORT bool metalheap_follow_tensors(mh_allocator*) noexcept {
   return metalheap::cuda::follows_tensors;
 }

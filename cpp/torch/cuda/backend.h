@@ -1,7 +1,9 @@
-// The GPUs, as paging sees them.
+// The GPUs, as paging and recomputation see them.
 #pragma once
 
 #include "../paging/listener.h"
+#include "../patches/tensor_access.h"
+#include "../recompute/listener.h"
 #include "gpus.h"
 
 namespace metalheap::cuda {
@@ -11,10 +13,20 @@ inline void free_block(void* address);
 class Backend final : public paging::Backend {
  public:
   // Once. False if torch's tensors cannot be followed.
-  static bool start(Gpus& gpus) {
+  static bool start(Gpus& gpus, std::vector<mh_allocator*> heaps) {
     instance_ = new Backend(gpus);
     paging::Listener::start(*instance_);
-    if (patches::TensorAccess::install(c10::kCUDA, &note_access)) return true;
+    const auto swap = [](c10::StorageImpl& first, c10::StorageImpl& second) {
+      paging::Listener::storages().swap(first, second);
+    };
+    const auto is_on_default_stream = [](c10::Device device) {
+      return c10::cuda::getCurrentCUDAStream(device.index()).id() == 0;
+    };
+    if (recompute::Listener::start(
+            {c10::kCUDA, std::move(heaps), &free_block, swap, is_on_default_stream}) &&
+        patches::TensorAccess::install(c10::kCUDA, &note_access)) {
+      return true;
+    }
     for (c10::DeviceIndex device = 0; device < gpus.count(); ++device) {
       mh_declare_stream(gpus.heap(device), MH_EVERY_STREAM);
     }
@@ -47,6 +59,8 @@ class Backend final : public paging::Backend {
 
   // A stream that only reads and writes tensors asks for no memory, so only this shows it.
   static void note_access(c10::StorageImpl& storage, const void* site) {
+    // First, as it may give the storage its memory back.
+    recompute::Listener::note_access(storage, site);
     if (storage._mutable_data_ptr_no_checks().get_deleter() != &free_block) return;
     const c10::DeviceIndex device = storage.device().index();
     if (paging::Listener::storages().is_orphan()) return;

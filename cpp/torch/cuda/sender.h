@@ -53,9 +53,10 @@ class PageSender {
     const size_t size = (offset + block.size() + page_size - 1) / page_size * page_size;
     const std::lock_guard lock(sender.mutex_);
     const auto [known, is_new] = sender.keys_.try_emplace(block.address, random_token());
-    if (is_new) sender.grants_[known->second] = {random_token(), start - offset, size, block.device};
-    SharedPages pages{known->second, sender.grants_[known->second].proof, page_size, size,
-                      sender.mailbox_.address(), 0};
+    if (is_new)
+      sender.grants_[known->second] = {random_token(), start - offset, size, block.device};
+    SharedPages pages{known->second, sender.grants_[known->second].proof, page_size,
+                      size,          sender.mailbox_.address(),           0};
     return {static_cast<ptrdiff_t>(offset),
             std::string(kHandlePrefix).append(reinterpret_cast<char*>(&pages), sizeof pages)};
   }
@@ -63,7 +64,8 @@ class PageSender {
   // Before any block is freed.
   static void revoke(void* address) {
     PageSender* sender = started_.load(std::memory_order_acquire);
-    if (sender) [[unlikely]] sender->forget(address);
+    if (sender) [[unlikely]]
+      sender->forget(address);
   }
 
  private:

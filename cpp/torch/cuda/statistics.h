@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "blocks.h"
 #include "../common/fork_safe_mutex.h"
+#include "blocks.h"
 
 namespace metalheap::cuda {
 

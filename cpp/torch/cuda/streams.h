@@ -32,7 +32,8 @@ class Streams {
     const std::lock_guard lock(mutex_);
     const auto found = pooled_.find(name);
     // An external stream's id is its address.
-    const c10::StreamId id = found != pooled_.end() ? found->second : static_cast<c10::StreamId>(name);
+    const c10::StreamId id =
+        found != pooled_.end() ? found->second : static_cast<c10::StreamId>(name);
     return c10::cuda::CUDAStream::unpack3(id, device_, c10::kCUDA);
   }
 

@@ -2,9 +2,8 @@
 // Plain C++, so that it can be cross-compiled for macOS and run on Linux.
 #include <string>
 
+#include "../recompute/alone.h"
 #include "allocator.h"
-
-#define METALHEAP_EXPORT extern "C" __attribute__((visibility("default")))
 
 using metalheap::mps::state;
 
@@ -26,6 +25,17 @@ METALHEAP_EXPORT const char* metalheap_mps_attach(mh_allocator* heap,
     failure = error.what();
   }
   return failure.c_str();
+}
+
+// Once, when attached. False if torch's tensors cannot be followed.
+METALHEAP_EXPORT bool metalheap_follow_tensors(mh_allocator* heap) noexcept {
+  metalheap::recompute::Backend backend{
+      c10::kMPS, {heap}, metalheap::mps::Allocator().raw_deleter()};
+  backend.is_on_default_stream = [](c10::Device) {
+    return metalheap::mps::id_of(at::mps::getCurrentMPSStream()) == 0;
+  };
+  backend.can_run = [] { return state->queue.can_wait(); };
+  return metalheap::recompute::follow_tensors(std::move(backend));
 }
 
 METALHEAP_EXPORT bool metalheap_mps_commits_early() noexcept {

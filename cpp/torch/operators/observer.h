@@ -37,23 +37,23 @@ namespace metalheap::observer {
 // One call of an operator through torch's dispatcher.
 class Operator {
  public:
-  explicit Operator(const at::RecordFunction& call) : call_(call) {}
+  explicit Operator(const at::RecordFunction& call) : call_(&call) {}
 
   // As "aten::add". The pointer differs between overloads, and lasts while the operator is defined.
-  const char* name() const { return call_.name(); }
+  const char* name() const { return call_->name(); }
 
   // Only in `begin`.
   c10::ArrayRef<const c10::IValue> inputs() const {
-    return last(call_.inputs(), call_.num_inputs());
+    return last(call_->inputs(), call_->num_inputs());
   }
 
   // Only in `end`, and empty if the operator threw.
   c10::ArrayRef<c10::IValue> outputs() const {
-    return last<c10::IValue>(call_.outputs(), call_.num_outputs());
+    return last<c10::IValue>(call_->outputs(), call_->num_outputs());
   }
 
   // An address in the frame of the dispatcher's call.
-  const void* place_on_stack() const { return &call_; }
+  const void* place_on_stack() const { return call_; }
 
   // It lasts for ever, so its address can stand for the operator. torch gives only copies.
   const c10::FunctionSchema& schema() const {
@@ -62,8 +62,8 @@ class Operator {
     const std::lock_guard lock(mutex);
     const c10::FunctionSchema*& found = known[name()];
     // Another operator may have been defined where a removed one was.
-    if (!found || found->name() != name() || found->overload_name() != call_.overload_name()) {
-      found = new c10::FunctionSchema(*call_.operator_schema());
+    if (!found || found->name() != name() || found->overload_name() != call_->overload_name()) {
+      found = new c10::FunctionSchema(*call_->operator_schema());
     }
     return *found;
   }
@@ -75,7 +75,7 @@ class Operator {
     return stack.slice(stack.size() - std::min(count, stack.size()));
   }
 
-  const at::RecordFunction& call_;
+  const at::RecordFunction* call_;
 };
 
 // The address that the allocator gave for a tensor's storage, or null. Unlike data_ptr(), this

@@ -1,4 +1,5 @@
-// Finding the tensors among an operator's values, without disturbing them, and describing their use.
+// Finding the tensors among an operator's values, without disturbing them, and describing their
+// use.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -68,7 +69,8 @@ inline uint64_t reach(const at::TensorBase& tensor, const Traits& traits, size_t
     const int64_t matrices = kind == Kind::kRoutes && tensor.dim() == 3 ? tensor.size(0) : 1;
     return mh_pager_reach(MH_ACCESS_PRODUCT, bytes, rows_against(tensor, inputs), matrices);
   }
-  if (kind == Kind::kLooksUp && argument == 0) return mh_pager_reach(MH_ACCESS_PARTIAL, bytes, 0, 1);
+  if (kind == Kind::kLooksUp && argument == 0)
+    return mh_pager_reach(MH_ACCESS_PARTIAL, bytes, 0, 1);
   return mh_pager_reach(kind == Kind::kReadsRepeatedly ? MH_ACCESS_REPEATED : MH_ACCESS_ONCE, bytes,
                         0, 1);
 }
@@ -76,7 +78,7 @@ inline uint64_t reach(const at::TensorBase& tensor, const Traits& traits, size_t
 // And its `flags`.
 inline uint32_t write_flags(const Traits& traits, size_t argument) {
   if (traits.declares_write(argument)) return MH_USE_WRITTEN;
-  return traits.kind == Kind::kUnlisted ? MH_USE_MAY_BE_WRITTEN : 0;
+  return traits.may_write(argument) ? MH_USE_MAY_BE_WRITTEN : 0;
 }
 
 template <typename Visit>

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "metalheap_pager.h"
 #include "../operators/tensors.h"
+#include "metalheap_pager.h"
 
 namespace metalheap::paging {
 

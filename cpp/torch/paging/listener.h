@@ -1,15 +1,16 @@
-// Hears of every operator and of every address that is taken, and so decides which tensors may move.
+// Hears of every operator and of every address that is taken, and so decides which tensors may
+// move.
 //
 // An address may be taken only by torch's own code, within a trusted operator that has the storage.
 // Taken in any other way, it pins the storage.
 #pragma once
 
-#include "../patches/extension_arguments.h"
-#include "../patches/tensor_access.h"
-#include "callers.h"
+#include "../addresses/callers.h"
 #include "operation.h"
 
 namespace metalheap::paging {
+
+using addresses::Callers;
 
 class Listener {
  public:
@@ -17,12 +18,11 @@ class Listener {
 
   // Once, after mh_create. The adapter then passes on what patches::TensorAccess hears.
   static void start(Backend& backend) {
-    callers_ = new Callers;
+    Callers::all();
     storages_ = new Storages(backend, &observer::Observer<Listener>::listen);
   }
 
   static Storages& storages() { return *storages_; }
-  static Callers& callers() { return *callers_; }
 
   static void note_allocation(void* address, size_t size, mh_stream stream) {
     if (size > operators::kLargestUnwatched && running_) running_->note_allocation(address, stream);
@@ -37,12 +37,7 @@ class Listener {
   }
 
   // After Python has imported a library.
-  static void follow_new_extensions() {
-    for (const Library* library : Libraries::all().take_new_extensions()) {
-      if (!patches::ExtensionArguments::install(*library, &note_argument)) {
-        storages_->stop_moving(library->pin_reason.c_str());
-      }
-    }
+  static void note_import() {
     // A turn begins with a look for libraries that cannot be followed.
     if (!storages_->is_orphan()) Storages::Turn{*storages_};
   }
@@ -51,10 +46,8 @@ class Listener {
     if (storages_->is_orphan()) return observer::Observer<Listener>::listen(false);
     const operators::Traits& traits = operators::traits_of(call);
     running_ = new Operation(*storages_, traits);
-    if (may_be_in_extension_) {
-      const Library* extension = Callers::running_extension();
-      if (extension) running_->distrust(extension->pin_reason.c_str());
-      may_be_in_extension_ = extension;
+    if (const auto* extension = addresses::Extensions::running()) {
+      running_->distrust(extension->pin_reason.c_str());
     }
     running_->enter(call, traits);
   }
@@ -83,26 +76,17 @@ class Listener {
   [[gnu::noinline]] static void judge_access(c10::StorageImpl& storage, const void* site) {
     const bool is_operand = running_ && running_->has(storage);
     const char* reason = is_operand ? running_->pin_reason() : nullptr;
-    if (is_operand && !reason && callers_->is_torch_up_to(running_->innermost(), site)) {
+    if (is_operand && !reason && Callers::all().is_torch_up_to(running_->innermost(), site)) {
       return running_->note_stream(storages_->backend.current_stream(device_of(storage)));
     }
     if (storages_->is_pinned(storage)) return;
-    if (!reason) reason = site ? callers_->pin_reason() : Callers::kToPython;
+    if (!reason) reason = site ? Callers::all().pin_reason() : Callers::kToPython;
     if (reason) storages_->pin(storage, reason);
   }
 
-  // Such a library need not use a tensor's accessors, so all that it is given stays: these, and the
-  // results of the operators that it calls.
-  static void note_argument(const at::Tensor& tensor) {
-    may_be_in_extension_ = true;
-    tensor.has_storage();
-  }
-
   static inline Storages* storages_ = nullptr;
-  static inline Callers* callers_ = nullptr;
   // A pointer, since operators may run after the thread's own objects have been destroyed.
   static inline thread_local Operation* running_ = nullptr;
-  static inline thread_local bool may_be_in_extension_ = false;
 };
 
 }  // namespace metalheap::paging

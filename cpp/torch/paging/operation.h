@@ -44,24 +44,27 @@ class Operation {
   const char* pin_reason() const { return pin_reason_; }
 
   // Whether it is an argument, or was made meanwhile. No other thread can move such a storage.
-  bool has(c10::StorageImpl& storage) const { return indices_.count(&storage) || is_fresh(storage); }
+  bool has(c10::StorageImpl& storage) const {
+    return indices_.count(&storage) || is_fresh(storage);
+  }
 
-  // Lies in the stack frame that called the innermost operator.
-  const void* innermost() const { return calls_.back(); }
+  const observer::Operator& innermost() const { return calls_.back(); }
 
   // Before this operator or one inside it runs.
   void enter(const observer::Operator& call, const operators::Traits& traits) {
-    calls_.push_back(call.place_on_stack());
+    calls_.push_back(call);
     if (!traits.pin_reason.empty()) distrust(traits.pin_reason.c_str());
     if (c10::impl::TorchDispatchModeTLS::any_modes_set()) distrust("used under a dispatch mode");
     const auto inputs = call.inputs();
     for (size_t argument = 0; argument < inputs.size(); ++argument) {
-      if (inputs[argument].isStorage()) take(inputs[argument].toStorage(), 0, MH_USE_MAY_BE_WRITTEN);
+      if (inputs[argument].isStorage())
+        take(inputs[argument].toStorage(), 0, MH_USE_MAY_BE_WRITTEN);
       operators::for_each_tensor(inputs[argument], [&](const at::TensorBase& tensor) {
         const bool is_plain = operators::is_plain(tensor);
         if (!is_plain) distrust("used with a subclass, or a sparse or nested tensor");
         if (calls_.size() == 1 && traits.declares_write(argument)) {
-          resizable_.push_back(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
+          resizable_.push_back(
+              tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
         }
         const c10::Storage* storage = watched(tensor);
         if (!storage) return;
@@ -142,7 +145,8 @@ class Operation {
     if (is_fresh(*inner)) return;
     const size_t index = add(storage);
     Operand& operand = operands_[index];
-    if (operand.state == Operand::State::kJoined) return void(operand.use.flags |= flags & MH_USE_WRITTEN);
+    if (operand.state == Operand::State::kJoined)
+      return void(operand.use.flags |= flags & MH_USE_WRITTEN);
     if (operand.state == Operand::State::kViewed) joining_.emplace_back(index, inner);
     operand.state = Operand::State::kJoining;
     operand.use.size = storage.nbytes();
@@ -162,7 +166,8 @@ class Operation {
         use.pin_reason = pin_reason_ ? pin_reason_ : storages_.pin_reason(*storage);
       }
       if (uses.empty()) continue;
-      mh_pager_begin(backend_.heap(device), backend_.current_stream(device), uses.data(), uses.size());
+      mh_pager_begin(backend_.heap(device), backend_.current_stream(device), uses.data(),
+                     uses.size());
     }
     for (const auto& [index, storage] : joining_) {
       Operand& operand = operands_[index];
@@ -201,7 +206,7 @@ class Operation {
   const char* pin_reason_ = nullptr;
   std::optional<mh_stream> stream_;
   std::optional<c10::DeviceIndex> device_;
-  c10::SmallVector<const void*, 8> calls_;
+  c10::SmallVector<observer::Operator, 8> calls_;
   c10::SmallVector<Operand, 4> operands_;
   ska::flat_hash_map<const c10::StorageImpl*, size_t> indices_;
   c10::SmallVector<std::pair<size_t, c10::StorageImpl*>, 4> joining_;

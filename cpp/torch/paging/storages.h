@@ -7,10 +7,10 @@
 #include <deque>
 #include <unordered_map>
 
+#include "../addresses/extensions.h"
 #include "../common/yielding_mutex.h"
 #include "../operators/tensors.h"
 #include "backend.h"
-#include "libraries.h"
 
 namespace metalheap::paging {
 
@@ -30,8 +30,8 @@ class Storages {
    public:
     explicit Turn(Storages& owner) : owner_(owner) {
       owner.mutex_.lock();
-      const Library* opaque = Libraries::all().first_opaque();
-      if (opaque) owner.pin_all(opaque->pin_reason.c_str());
+      const auto* unfollowed = addresses::Extensions::unfollowed();
+      if (unfollowed) owner.pin_all(unfollowed->pin_reason.c_str());
     }
 
     ~Turn() {
@@ -71,10 +71,16 @@ class Storages {
     }
   }
 
-  // For good.
-  void stop_moving(const char* reason) {
+  // Each takes the other's memory, or lack of it, wherever that is just now.
+  void swap(c10::StorageImpl& first, c10::StorageImpl& second) {
     const Turn turn(*this);
-    pin_all(reason);
+    Entry* const entries[] = {find(first), find(second)};
+    std::swap(first._mutable_data_ptr_no_checks(), second._mutable_data_ptr_no_checks());
+    for (const auto& [entry, heir] : {std::pair(entries[0], &second), {entries[1], &first}}) {
+      if (!entry) continue;
+      entry->storage = WeakStorage::reclaim_copy(heir);
+      entry->holds = 0;
+    }
   }
 
   bool can_move(c10::StorageImpl& storage) {
@@ -213,7 +219,8 @@ class Storages {
       self.listen_((self.observers_ += is_wanted ? 1 : -1) > 0);
     }
     if (is_wanted) return;
-    std::erase_if(self.entries_, [&](const auto& each) { return each.second.device == pager.device; });
+    std::erase_if(self.entries_,
+                  [&](const auto& each) { return each.second.device == pager.device; });
   }
 
   static void take_turn(void*, void (*call)(void*), void* argument) {
@@ -228,7 +235,8 @@ class Storages {
     if (found->second.holds > 0) return MH_BUSY;
     c10::StorageImpl* storage = instance_->revive(found->second.storage);
     if (!storage) return MH_BUSY;
-    return address_of(*storage) == address && instance_->owns_block(*storage) ? MH_SEIZED : MH_PINNED;
+    return address_of(*storage) == address && instance_->owns_block(*storage) ? MH_SEIZED
+                                                                              : MH_PINNED;
   }
 
   static void moved(void*, void* from, void* to) {

@@ -6,7 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <dlfcn.h>
 
-#include "../paging/libraries.h"
+#include "../addresses/libraries.h"
 #include "slots.h"
 
 namespace metalheap::patches {
@@ -16,10 +16,10 @@ class ExtensionArguments {
   using Listener = void (*)(const at::Tensor& tensor);
 
   // Hold no lock: it waits for a library that another thread is loading. False if it failed.
-  static bool install(const paging::Library& library, Listener listener) {
+  static bool install(const addresses::Library& library, Listener listener) {
     // The handle is kept, so that the library stays.
     void* const handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    void* const original = handle ? dlsym(handle, paging::kTensorCaster.data()) : nullptr;
+    void* const original = handle ? dlsym(handle, addresses::kTensorCaster.data()) : nullptr;
     if (!original) return false;
     original_ = reinterpret_cast<Load>(original);
     listener_ = listener;

@@ -46,8 +46,15 @@ bool is_saving() {
          ends_with(fields->co_filename, "torch/serialization.py");
 }
 
-void announce(PyObject* value) {
-  if (value && PyObject_TypeCheck(value, storage_type)) storage_listener(payload(value), false);
+// False, with Python's error set, if the storage's bytes could not be brought back.
+bool announce(PyObject* value) {
+  try {
+    if (value && PyObject_TypeCheck(value, storage_type)) storage_listener(payload(value), false);
+    return true;
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return false;
+  }
 }
 
 template <size_t kIndex>
@@ -55,12 +62,13 @@ PyObject* intercept(PyObject* self, PyObject* arguments, PyObject* keywords) {
   const Hook& hook = hooks[kIndex];
   if (hook.definition.ml_name == std::string_view("data_ptr") && is_saving() &&
       storage_listener(payload(self), true)) {
-    // No other storage can share a movable one's address, so any lasting number of its own will do.
+    // No other storage can share its address, so any lasting number of its own will do.
     return PyLong_FromVoidPtr(payload(self));
   }
-  announce(self);
   const bool has_tuple = arguments && PyTuple_Check(arguments) && PyTuple_GET_SIZE(arguments) > 0;
-  announce(has_tuple ? PyTuple_GET_ITEM(arguments, 0) : arguments);
+  if (!announce(self) || !announce(has_tuple ? PyTuple_GET_ITEM(arguments, 0) : arguments)) {
+    return nullptr;
+  }
   if (!(hook.definition.ml_flags & METH_KEYWORDS)) return hook.original(self, arguments);
   return reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void (*)()>(hook.original))(
       self, arguments, keywords);
@@ -80,7 +88,7 @@ PyCFunction interceptor(size_t index, bool has_keywords, std::index_sequence<kIn
 
 // A slice is a storage around the same address.
 PyObject* intercept_subscript(PyObject* self, PyObject* index) {
-  if (PySlice_Check(index)) announce(self);
+  if (PySlice_Check(index) && !announce(self)) return nullptr;
   return original_subscript(self, index);
 }
 
@@ -88,20 +96,21 @@ PyMethodDef*& definition_of(py::handle method) {
   return reinterpret_cast<PyMethodDescrObject*>(method.ptr())->d_method;
 }
 
-// Once. Changes nothing, and returns false, unless storages are laid out as the example shows.
+// Changes nothing, and returns false, unless storages are laid out as the example shows. A later
+// call only changes who is told.
 bool hook_storage_methods(uintptr_t listener, py::object storage, const py::list& methods,
                           py::handle subscript) {
   const auto is_hookable = [](py::handle method) {
     return Py_IS_TYPE(method.ptr(), &PyMethodDescr_Type) &&
            !(definition_of(method)->ml_flags & METH_FASTCALL);
   };
-  if (storage_listener || methods.size() > kMostHooks ||
-      !std::all_of(methods.begin(), methods.end(), is_hookable) ||
+  if (methods.size() > kMostHooks || !std::all_of(methods.begin(), methods.end(), is_hookable) ||
       !Py_IS_TYPE(subscript.ptr(), &PyWrapperDescr_Type) ||
-      reinterpret_cast<uintptr_t>(payload(storage.ptr())) != storage.attr("_cdata").cast<uintptr_t>()) {
+      reinterpret_cast<uintptr_t>(payload(storage.ptr())) !=
+          storage.attr("_cdata").cast<uintptr_t>()) {
     return false;
   }
-  storage_listener = reinterpret_cast<StorageListener>(listener);
+  if (std::exchange(storage_listener, reinterpret_cast<StorageListener>(listener))) return true;
   storage_type = Py_TYPE(storage.ptr());
   for (size_t index = 0; index < methods.size(); ++index) {
     PyMethodDef*& definition = definition_of(methods[index]);

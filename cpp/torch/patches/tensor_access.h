@@ -9,7 +9,6 @@
 #include <ATen/core/TensorBase.h>
 
 #include <atomic>
-#include <cstring>
 
 #include "slots.h"
 
@@ -17,22 +16,23 @@ namespace metalheap::patches {
 
 class TensorAccess {
  public:
-  // It runs before the address is read. `site` is where the call returns to.
+  // It runs before the address is read, and may throw. `site` is where the call returns to.
   using Listener = void (*)(c10::StorageImpl& storage, const void* site);
 
   // Once, for the tensors of one kind of device. False unless every accessor is then heard.
   static bool install(c10::DeviceType type, Listener listener) {
     const at::TensorBase sample = at::detail::empty_cpu({1}, at::kFloat);
-    void** const table = *reinterpret_cast<void***>(sample.unsafeGetTensorImpl());
+    const c10::TensorImpl* inner = sample.unsafeGetTensorImpl();
     type_ = type;
     listener_ = listener;
-    return wrap(table, &c10::TensorImpl::has_storage, has_storage_, &has_storage) &&
-           wrap(table, &c10::TensorImpl::storage, storage_, &storage) && check(sample);
+    return wrap(inner, &c10::TensorImpl::has_storage, has_storage_, &has_storage) &&
+           wrap(inner, &c10::TensorImpl::storage, storage_, &storage) && check(sample);
   }
 
   // Whether `body` is heard to get at the storage. Meanwhile `instead` hears of that, if anyone.
   template <typename Body>
-  static bool hears(const c10::StorageImpl* storage, const Body& body, void (*instead)() = nullptr) {
+  static bool hears(const c10::StorageImpl* storage, const Body& body,
+                    void (*instead)() = nullptr) {
     instead_ = instead;
     is_heard_ = false;
     awaited_ = storage;
@@ -55,20 +55,6 @@ class TensorAccess {
  private:
   template <typename Result>
   using Method = Result (*)(const c10::TensorImpl*);
-
-  template <typename Result>
-  static bool wrap(void** table, Result (c10::TensorImpl::*member)() const,
-                   Method<Result>& original, Method<Result> wrapper) {
-    // The Itanium ABI gives a virtual method's offset, and marks it in the low bit of one word.
-    struct {
-      size_t offset, adjustment;
-    } words;
-    std::memcpy(&words, &member, sizeof words);
-    if (((words.offset | words.adjustment) & 1) == 0) return false;
-    void** const slot = table + words.offset / sizeof(void*);
-    original = reinterpret_cast<Method<Result>>(*slot);
-    return replace(slot, reinterpret_cast<void*>(wrapper));
-  }
 
   static bool has_storage(const c10::TensorImpl* tensor) {
     announce(tensor->unsafe_storage().unsafeGetStorageImpl(), __builtin_return_address(0));

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from metalheap._autoload import SWITCH
 from metalheap._from_environment import MAIN_PROCESS, RECORD, SUMMARY
-from metalheap._settings import FORESIGHT, POLICIES, Settings, is_switched_on
+from metalheap._settings import FORESIGHT, POLICIES, RECOMPUTE, Settings, is_switched_on
 from metalheap._torch import parse_device
 
 # The options that each stand for the variable METALHEAP_<NAME>.
@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--policy", choices=POLICIES)
     add("--memory-limit", metavar="SIZE", help="such as 6GiB or 80%%")
     add("--no-paging", action="store_true", help="run out of memory at the limit")
-    add("--no-foresight", action="store_true", help="never move a live tensor")
+    add("--no-foresight", action="store_true", help="never move or drop a live tensor")
+    add("--no-recompute", action="store_true", help="never drop a tensor to make it again later")
     add("--spill-dir", metavar="FOLDER", type=os.path.abspath, help="where paged memory goes")
     add("--spill-limit", metavar="SIZE", help="the most that may be paged")
     add("--numpy", action="store_const", const="1", help="serve NumPy's arrays too")
@@ -49,6 +50,8 @@ def run(args: argparse.Namespace) -> NoReturn:
         os.environ["METALHEAP_PERMIT_EXCEEDING_SYSTEM_RAM"] = "0"
     if args.no_foresight:
         os.environ[FORESIGHT] = "0"
+    if args.no_recompute:
+        os.environ[RECOMPUTE] = "0"
     os.environ[SWITCH] = "1"
     os.environ[SUMMARY] = "0" if args.quiet else "1"
     os.environ[MAIN_PROCESS] = str(os.getpid())
@@ -97,6 +100,7 @@ def _check_environment() -> None:
     """Fails now, in one line, for what would fail or do nothing inside `import torch`."""
     Settings.resolve()
     is_switched_on(FORESIGHT)
+    is_switched_on(RECOMPUTE)
     parse_device(os.environ.get("METALHEAP_DEVICE", "").strip() or "cpu")
     if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
         raise RuntimeError(

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 import metalheap
 from metalheap._doctor import expect
 from metalheap._doctor.behaviours import LIMIT, MIB, within_limit
-from metalheap._doctor.training import compare_losses, train
+from metalheap._doctor.training import compare_losses, train, train_in_half
+from metalheap._install import allocator_for
 from metalheap._torch import mps, parse_device
+from metalheap._torch.recompute import replays_of
 
 
 def training(device: str) -> str:
@@ -21,6 +23,16 @@ def training(device: str) -> str:
     agreement = compare_losses(kind, ours, stock)
     expect(agreement, f"the losses were {ours}, and {stock} on the stock allocator")
     return f"final loss {ours[-1]:.6f}, {agreement} on the stock allocator"
+
+
+def training_in_half_its_memory(device: str) -> str:
+    with installed(device) as kind:
+        (roomy, limited), limit = train_in_half(kind)
+        replays = replays_of(allocator_for(kind))
+    expect(replays.count > 0, f"nothing was recomputed under a limit of {limit // MIB} MiB")
+    agreement = compare_losses(kind, limited, roomy)
+    expect(agreement, f"the results were {limited}, and {roomy} with no limit")
+    return f"{replays.bytes // MIB} MiB recomputed in {limit // MIB} MiB, results {agreement}"
 
 
 def queued_work(device: str) -> str:
@@ -56,7 +68,11 @@ def swap(device: str) -> str:
     return "tensors survive install() and uninstall()"
 
 
-CHECKS = {"host": [swap, training], "metal": [swap, queued_work, training], "cuda": [training]}
+CHECKS = {
+    "host": [swap, training_in_half_its_memory, training],
+    "metal": [swap, queued_work, training_in_half_its_memory, training],
+    "cuda": [training_in_half_its_memory, training],
+}
 
 
 def has_device(device: str) -> bool:

@@ -39,6 +39,29 @@ def train(kind: str, rows_by_step: Sequence[int]) -> tuple[list[float], float]:
     return values, (time.perf_counter() - start) / len(rows_by_step)
 
 
+def train_in_half(kind: str) -> tuple[list[list[float]], int]:
+    """Return a deep model's losses and gradients with no limit, then in half, and that limit."""
+    import torch
+
+    def run() -> list[float]:
+        torch.manual_seed(0)
+        pairs = [(torch.nn.Linear(128, 128), torch.nn.GELU()) for _ in range(16)]
+        model = torch.nn.Sequential(*(layer for pair in pairs for layer in pair)).to(kind)
+        loss = model(torch.randn(8192, 128).to(kind)).square().sum()
+        gradients = torch.autograd.grad(loss, list(model.parameters()))
+        return [loss.item(), *(each.square().sum().item() for each in gradients)]
+
+    metalheap.reset_peak_stats()
+    roomy, before = run(), metalheap.stats()
+    limit = before.live + (before.peak_live - before.live) // 2
+    metalheap.set_memory_limit(limit)
+    metalheap.reset_peak_stats()
+    try:
+        return [roomy, run()], limit
+    finally:
+        metalheap.set_memory_limit(None)
+
+
 def compare_losses(kind: str, ours: Sequence[float], stock: Sequence[float]) -> str | None:
     """Say how they agree, or return None if they do not. MPS need not repeat bit for bit."""
     if ours == stock:

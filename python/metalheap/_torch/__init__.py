@@ -31,6 +31,9 @@ class Backend(Protocol):
     def set_foresight(self, is_wanted: bool) -> None:
         """Say whether live blocks may move. It has been attached."""
 
+    def set_recompute(self, is_wanted: bool) -> None:
+        """Say whether tensors may be dropped, and made again. It has been attached."""
+
     def build(self) -> Path:
         """Compile the adapter, if it is not cached."""
 

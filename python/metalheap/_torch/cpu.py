@@ -9,7 +9,7 @@ from pathlib import Path
 from metalheap._errors import InstallError, warn_of_missing_patch
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
-from metalheap._torch import foresight
+from metalheap._torch import foresight, recompute
 from metalheap._torch.compiler import Adapter, load_adapter
 
 ADAPTER = Adapter("cpu", foresight.FLAGS, foresight.LIBRARIES)
@@ -24,6 +24,7 @@ def attach(settings: Settings) -> list[NativeAllocator]:
     settings.apply_to(allocator)
     if not adapter.metalheap_cpu_attach(ctypes.c_void_p(allocator.handle)):
         raise InstallError("another library has replaced torch's CPU allocator: use just one")
+    recompute.follow_tensors(adapter, allocator, "cpu")
     return [allocator]
 
 
@@ -35,6 +36,10 @@ def set_foresight(is_wanted: bool) -> None:
     _load()[0].metalheap_set_foresight(ctypes.c_bool(is_wanted))
     if is_wanted and sys.platform == "linux":
         _follow_mappings()
+
+
+def set_recompute(is_wanted: bool) -> None:
+    recompute.set_enabled(_load()[0], is_wanted)
 
 
 @functools.cache

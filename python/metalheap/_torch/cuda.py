@@ -1,14 +1,11 @@
 """torch on NVIDIA GPUs, each served by its own CUDA device."""
 
 import ctypes
-import functools
 from pathlib import Path
 
-from metalheap._errors import warn_of_missing_patch
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
-from metalheap._torch import cuda_adapter
-from metalheap._torch.patches.addresses import follow_addresses
+from metalheap._torch import cuda_adapter, recompute
 from metalheap._torch.patches.sharing import mark_handles
 
 
@@ -19,6 +16,7 @@ def build() -> Path:
 def attach(settings: Settings) -> list[NativeAllocator]:
     allocators = cuda_adapter.attach(settings)
     mark_handles()
+    recompute.follow_tensors(cuda_adapter.load(), allocators[0], "cuda")
     return allocators
 
 
@@ -27,13 +25,9 @@ def detach() -> None:
 
 
 def set_foresight(is_wanted: bool) -> None:
-    cuda_adapter.load().metalheap_set_foresight(ctypes.c_bool(is_wanted and _follows_addresses()))
-
-
-@functools.cache
-def _follows_addresses() -> bool:
     adapter = cuda_adapter.load()
-    if adapter.metalheap_follows_tensors() and follow_addresses(adapter):
-        return True
-    warn_of_missing_patch("tensors' addresses", "foresight is off on the GPU")
-    return False
+    adapter.metalheap_set_foresight(ctypes.c_bool(is_wanted and recompute.is_following(adapter)))
+
+
+def set_recompute(is_wanted: bool) -> None:
+    recompute.set_enabled(cuda_adapter.load(), is_wanted)

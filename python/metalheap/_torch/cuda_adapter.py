@@ -119,7 +119,6 @@ def load() -> ctypes.CDLL:
     adapter = load_adapter(build())
     adapter.metalheap_cuda_attach.restype = ctypes.c_char_p
     adapter.metalheap_cuda_stand_by.restype = ctypes.c_char_p
-    adapter.metalheap_follows_tensors.restype = ctypes.c_bool
     adapter.metalheap_cuda_ask_about_finders(_ask_about_finders)
     atexit.register(adapter.metalheap_cuda_ask_about_finders, None)
     return adapter

@@ -4,8 +4,8 @@ import ctypes
 import dataclasses
 import functools
 
+from metalheap import _native
 from metalheap._native import NativeAllocator
-from metalheap._torch.compiler import LIBRARY
 
 # What an adapter that observes operators is built with.
 FLAGS = ("-DNDEBUG",)
@@ -28,7 +28,7 @@ class Moves:
 
 def moves_of(allocator: NativeAllocator) -> Moves:
     numbers = (ctypes.c_uint64 * len(dataclasses.fields(Moves)))()
-    _core().mh_pager_get_stats(ctypes.c_void_p(allocator.handle), numbers)
+    core().mh_pager_get_stats(ctypes.c_void_p(allocator.handle), numbers)
     return Moves(*numbers)
 
 
@@ -36,10 +36,11 @@ def pins_of(allocator: NativeAllocator) -> dict[str, int]:
     """Return the bytes that could not move, by the reason, as of when they were the most."""
     pins: dict[str, int] = {}
     visit = _VisitPin(lambda _, reason, size: pins.update({reason.decode(): size}))
-    _core().mh_pager_walk_pins(ctypes.c_void_p(allocator.handle), visit, None)
+    core().mh_pager_walk_pins(ctypes.c_void_p(allocator.handle), visit, None)
     return pins
 
 
 @functools.cache
-def _core() -> ctypes.CDLL:
-    return ctypes.CDLL(str(LIBRARY))
+def core() -> ctypes.CDLL:
+    """By way of the Python module, which finds the library that its allocators are from."""
+    return ctypes.CDLL(_native.__file__)

@@ -68,7 +68,9 @@ final class Link {
   private func line(to backing: Backing) throws(DeviceError) -> Handle {
     if let known = lines[backing] { return known }
     var made: Handle = 0
-    let status = try gpu.withContext { gpu.driver.createStream(&made, UInt32(cu_stream_non_blocking)) }
+    let status = try gpu.withContext {
+      gpu.driver.createStream(&made, UInt32(cu_stream_non_blocking))
+    }
     try gpu.driver.check(status, "make a stream")
     lines[backing] = made
     streams.add(made)

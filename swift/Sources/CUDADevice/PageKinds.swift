@@ -17,7 +17,8 @@ struct PageKinds {
   }
 
   /// Nil where the driver cannot map host pages of that size.
-  static func host(for gpu: Int32, near node: Int32, of driver: Driver, pageSize: Int) -> PageKinds? {
+  static func host(for gpu: Int32, near node: Int32, of driver: Driver, pageSize: Int) -> PageKinds?
+  {
     let file = driver.attribute(cu_attribute_file_handles, of: gpu) != 0 ? cu_handle_file : 0
     var candidates = variants(of: kind(at: cu_location_host_numa, id: node), handles: [file, 0])
     if driver.attribute(cu_attribute_plain_host_pages, of: gpu) != 0 {
@@ -32,7 +33,9 @@ struct PageKinds {
   var plainest: cu_page_properties { candidates[candidates.count - 1] }
 
   /// The first kind that works is the only one from then on. Expects the GPU's context.
-  mutating func makePage(size: Int, on node: Int? = nil, with driver: Driver) throws(DeviceError) -> Handle {
+  mutating func makePage(size: Int, on node: Int? = nil, with driver: Driver) throws(DeviceError)
+    -> Handle
+  {
     var (page, status, wasFull) = (Handle(0), Status(0), false)
     for kind in candidates {
       var placed = kind

@@ -15,15 +15,7 @@ public func mh_pager_connect(_ allocator: OpaquePointer!, _ given: UnsafePointer
   guard let calls = given?.pointee else { return pager(of: allocator)?.connect(nil) ?? () }
   var client = Client()
   if let observe = calls.observe { client.setObserving = { observe(calls.context, $0 ? 1 : 0) } }
-  if let take = calls.take_turn {
-    client.takeTurn = { body in
-      withoutActuallyEscaping(body) { body in
-        withUnsafePointer(to: body) {
-          take(calls.context, { $0?.load(as: (() -> Void).self)() }, .init(mutating: $0))
-        }
-      }
-    }
-  }
+  if let take = calls.take_turn { client.takeTurn = turnTaker(take, calls.context) }
   if let seize = calls.seize {
     client.seize = {
       let answer = Int(seize(calls.context, UnsafeMutableRawPointer(bitPattern: $0)))
@@ -159,7 +151,24 @@ public func mh_pager_allocate_output(
   }
 }
 
-private func pager(of allocator: OpaquePointer?) -> Pager? {
+/// Wraps a client's `take_turn`.
+func turnTaker(
+  _ take:
+    @escaping @convention(c) (
+      UnsafeMutableRawPointer?, (@convention(c) (UnsafeMutableRawPointer?) -> Void)?,
+      UnsafeMutableRawPointer?
+    ) -> Void, _ context: UnsafeMutableRawPointer?
+) -> (() -> Void) -> Void {
+  { body in
+    withoutActuallyEscaping(body) { body in
+      withUnsafePointer(to: body) {
+        take(context, { $0?.load(as: (() -> Void).self)() }, .init(mutating: $0))
+      }
+    }
+  }
+}
+
+func pager(of allocator: OpaquePointer?) -> Pager? {
   borrow(allocator) { $0.reclaimer as? Pager } ?? nil
 }
 

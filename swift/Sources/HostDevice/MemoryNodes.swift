@@ -25,7 +25,9 @@ public struct MemoryNodes {
     for index in nodes.indices {
       let id = nodes[index].id
       let text = system.text(of: root + "/sys/devices/system/node/node\(id)/meminfo")
-      func size(_ name: String) -> Int { text?.number(after: "Node \(id) \(name):")?.kibibytes ?? 0 }
+      func size(_ name: String) -> Int {
+        text?.number(after: "Node \(id) \(name):")?.kibibytes ?? 0
+      }
       let available = size("MemFree") + size("Active(file)") + size("Inactive(file)")
       nodes[index].room = max(0, available - SystemMemory.reserve(of: size("MemTotal")))
     }

@@ -20,7 +20,7 @@ struct ObservationGate {
     Alarm(live: peak + 2 * peak / Tuning.growthDivisor, share: share, beside: writableBytes)
   }
 
-  mutating func countOperator() { quiet.operators += 1 }
+  mutating func countOperators(_ count: Int) { quiet.operators += count }
 
   mutating func note(live: Int, isPaging: Bool) {
     let hasGrown = live > peak + peak / Tuning.growthDivisor

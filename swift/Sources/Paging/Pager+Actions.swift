@@ -42,10 +42,15 @@ extension Pager: Reclaimer {
     guard !isInChild else { return .none }
     switch demand.need {
     case .notice:
+      recomputer.recordIfNear(with: demand.size)
       return lock.holding { state.takeNotice(of: demand) }
     case .contiguousRoom:
+      // Blocks that are copied aside need places to go.
+      if demand.mayMoveBlocks { recomputer.keepMargin(beside: demand) }
       return moving(for: demand) { compact(for: demand, $0) } ? .retry : .none
     case .room:
+      // It drops only what costs less than paging would.
+      if demand.mayMoveBlocks, recomputer.relieve(demand) { return .retry }
       if moving(for: demand, { evict(for: demand, $0) }) { return .retry }
       return lock.holding { state.placeBeyondLimit(demand) }
     }

@@ -12,6 +12,7 @@ public final class Pager: @unchecked Sendable {
   unowned let allocator: Allocator
   let movers: [any Mover]
   let files: (any Hinting)?
+  public let recomputer: Recomputer
   private let streams: (any StreamOrdering)?
   let lock = Lock()
   var state: PagerState
@@ -19,13 +20,15 @@ public final class Pager: @unchecked Sendable {
 
   /// Gives the allocator a pager, unless nothing on its device would gain by one.
   @discardableResult
-  public static func attach(to allocator: Allocator) -> Pager? {
+  public static func attach(to allocator: Allocator, recomputes: Bool = false) -> Pager? {
     var movers: [any Mover] = []
     if let device = allocator.device as? any Hinting { movers.append(HintMover(device: device)) }
     if (allocator.device as? any Copying)?.canCopy == true {
       movers.append(CopyMover(allocator: allocator))
     }
-    guard !movers.isEmpty || allocator.traits.paysForEachSpilledAccess else { return nil }
+    guard recomputes || !movers.isEmpty || allocator.traits.paysForEachSpilledAccess else {
+      return nil
+    }
     return Pager(allocator, movers: movers)
   }
 
@@ -34,6 +37,7 @@ public final class Pager: @unchecked Sendable {
     files = allocator.device as? any Hinting
     streams = allocator.device as? any StreamOrdering
     state = PagerState(allocator, methods: movers.map { $0.method })
+    recomputer = Recomputer(allocator)
     allocator.reclaimer = self
   }
 
@@ -47,6 +51,8 @@ public final class Pager: @unchecked Sendable {
     }
     return totals
   }
+
+  public var recomputeTotals: RecomputeTotals { isInChild ? RecomputeTotals() : recomputer.totals }
 
   /// With nil, it forgets every block, and each stays where it is. So it does if no block can move.
   public func connect(_ client: Client?) {
@@ -93,7 +99,9 @@ public final class Pager: @unchecked Sendable {
 
   /// The allocator's settings have changed, which may have brought its limit near.
   public func noteNewSettings() {
-    if !isInChild { lock.holding { state.observeIfNear() } }
+    guard !isInChild else { return }
+    recomputer.recordIfNear()
+    lock.holding { state.observeIfNear() }
   }
 
   /// The storage at `address`, whose origin was a file, is gone.

@@ -65,7 +65,7 @@ struct PagerState {
   }
 
   mutating func countOperator() {
-    gate.countOperator()
+    gate.countOperators(1)
     guard gate.isQuiet, isObserving else { return }
     let outlook = catchUp()
     // A trace's uses would be of no use with gaps in them.
@@ -167,9 +167,11 @@ struct PagerState {
         planner.residency.markResident(block)
       }
     }
-    if outlook.hasMoved { survey() }
+    if outlook.isCrowded { survey() }
     let (accesses, load) = (accesses(of: uses), load(outlook))
-    gate.note(live: outlook.counts.live + outlook.transient, isPaging: planner.isNeeded(load))
+    gate.note(
+      live: outlook.counts.live + outlook.transient,
+      isPaging: planner.isNeeded(load, isCrowded: outlook.isCrowded))
     guard !accesses.isEmpty else { return nil }
     if records(outlook) { record(name, uses) }
     if let period = planner.period, files == nil {

@@ -80,6 +80,25 @@ enum Tuning {
   /// A run of operators that repeats sooner than this may be only a part of the step.
   static var shortestStep: Int { 64 }
 
+  // MARK: Recomputing
+
+  /// A job within this share of its limit is not recorded. What it made before then can never be
+  /// dropped, and must leave room for gradients and for replays.
+  static var unrecordedShare: Double { 0.25 }
+  /// A job that has met its limit keeps this part of it free, so that few requests have to ask.
+  /// With less, a GPU often has no place for the blocks that it copies aside, and maps pages instead.
+  static var recomputeMarginDivisor: Int { 16 }
+  /// In operators. It spans a few layers, and bounds the work of pricing one value.
+  static var longestReplay: Int { 96 }
+  /// A replay that brings back this part of the limit at once costs double, as other drops must make
+  /// room for it. One that brings back that part is never planned.
+  static var burstDivisor: Int { 16 }
+  static var largestBurstDivisor: Int { 2 }
+  /// A value is likely to be used again within this many uses of others.
+  static var recentUses: Int { 12 }
+  /// The planner's lists are swept when they are this many times as long as there are values.
+  static var staleEntriesFactor: Int { 4 }
+
   // MARK: Blocks that cannot move
 
   /// A block is lasting if this part of the limit is allocated during its life.

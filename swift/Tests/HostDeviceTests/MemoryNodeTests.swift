@@ -5,7 +5,9 @@ import Testing
 
 struct MemoryNodeTests {
   /// Each node has 16 GiB, of which 1 GiB is its reserve.
-  private func nodes(freeGibibytes: [Int], allowed: String, nearest: Int, in scratch: Scratch) throws -> MemoryNodes {
+  private func nodes(freeGibibytes: [Int], allowed: String, nearest: Int, in scratch: Scratch)
+    throws -> MemoryNodes
+  {
     try scratch.write([
       "/proc/self/status": "Mems_allowed:\tff\nMems_allowed_list:\t\(allowed)\n",
       "/sys/devices/system/node/has_memory": "0-\(freeGibibytes.count - 1)\n",

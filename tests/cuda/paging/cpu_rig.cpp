@@ -1,12 +1,15 @@
-// Pages CPU tensors as the CUDA adapter pages a GPU's, so that all of real torch can run on it. They
-// live in a heap on the stand-in driver, whose memory the CPU can reach.
+// Pages and recomputes CPU tensors as the CUDA adapter does a GPU's, so that all of real torch can
+// run on it. They live in a heap on the stand-in driver, whose memory the CPU can reach.
 #include <c10/core/CPUAllocator.h>
 
-#include "paging/exports.h"
+#include "addresses/exports.h"
+#include "paging/listener.h"
+#include "recompute/exports.h"
 
 namespace {
 
 using metalheap::paging::Listener;
+using Recorder = metalheap::recompute::Listener;
 
 mh_allocator* the_heap = nullptr;
 c10::Allocator* stock = nullptr;
@@ -48,5 +51,26 @@ METALHEAP_EXPORT bool attach(mh_allocator* heap) {
   mh_declare_stream(heap, 0);
   Listener::start(*rig);
   c10::SetCPUAllocator(rig, 100);
-  return metalheap::patches::TensorAccess::install(c10::kCPU, &Listener::note_access);
+  const auto swap = [](c10::StorageImpl& a, c10::StorageImpl& b) {
+    Listener::storages().swap(a, b);
+  };
+  const auto note_access = [](c10::StorageImpl& storage, const void* site) {
+    Recorder::note_access(storage, site);
+    Listener::note_access(storage, site);
+  };
+  return Recorder::start({c10::kCPU, {heap}, &release, swap}) &&
+         metalheap::patches::TensorAccess::install(c10::kCPU, note_access);
+}
+
+METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
+  Listener::storages().enable(is_wanted);
+}
+
+bool metalheap::addresses::has_private_address(c10::StorageImpl& storage) {
+  return Listener::storages().can_move(storage);
+}
+
+void metalheap::addresses::note_import() {
+  Recorder::note_import();
+  Listener::note_import();
 }

@@ -38,14 +38,16 @@ PYBIND11_MODULE(with_pybind, module) {
 #include <torch/csrc/autograd/python_variable.h>
 
 extern "C" PyObject* PyInit_unpacking() {
-  static PyMethodDef methods[] = {{"address",
-                                   [](PyObject*, PyObject* tensor) {
-                                     if (!THPVariable_Check(tensor)) return PyLong_FromLong(0);
-                                     return PyLong_FromSize_t(address_by(5, THPVariable_Unpack(tensor)));
-                                   },
-                                   METH_O, nullptr},
-                                  {}};
-  static PyModuleDef module{PyModuleDef_HEAD_INIT, "unpacking", nullptr, -1, methods, {}, {}, {}, {}};
+  static PyMethodDef methods[] = {
+      {"address",
+       [](PyObject*, PyObject* tensor) {
+         if (!THPVariable_Check(tensor)) return PyLong_FromLong(0);
+         return PyLong_FromSize_t(address_by(5, THPVariable_Unpack(tensor)));
+       },
+       METH_O, nullptr},
+      {}};
+  static PyModuleDef module{
+      PyModuleDef_HEAD_INIT, "unpacking", nullptr, -1, methods, {}, {}, {}, {}};
   return PyModule_Create(&module);
 }
 

@@ -98,6 +98,7 @@ def install():
     heap.configure(memory_limit=LIMIT)
     assert rig.attach(ctypes.c_void_p(heap.handle)) & 1 and follow_addresses(rig)
     rig.metalheap_set_foresight(True)
+    rig.metalheap_set_recompute(True, False)
     return heap
 
 
@@ -110,6 +111,7 @@ def digest(tensors):
 
 def main(_, way, *names):
     from metalheap._torch.foresight import moves_of, pins_of
+    from metalheap._torch.recompute import replays_of
 
     warnings.simplefilter("ignore")
     heap = install() if way == "paged" else None
@@ -129,6 +131,7 @@ def main(_, way, *names):
             found = {"error": traceback.format_exc()}
         if heap:
             found |= {"fetched": moves_of(heap).fetched - before, "pins": pins_of(heap)}
+            found["replays"] = replays_of(heap).count
         print(json.dumps([name, found]), flush=True)
         results = None
         ballast.clear()

@@ -118,7 +118,9 @@ def a_model_compiled_ahead_of_time():
     model, inputs = nn.Sequential(*layers).to(DEVICE), [square() for _ in range(3)]
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         exported = torch.export.export(model, (inputs[0],))
-        path = torch._inductor.aoti_compile_and_package(exported, package_path=f"{folder}/model.pt2")
+        path = torch._inductor.aoti_compile_and_package(
+            exported, package_path=f"{folder}/model.pt2"
+        )
         compiled = torch._inductor.aoti_load_package(path)
         for _ in range(3):
             churn()

@@ -39,7 +39,9 @@ def views_and_writes_in_place():
 
 def convolutions_and_batch_norm():
     wide = SIDE // 8
-    blocks = [(nn.Conv2d(wide, wide, 3, padding=1), nn.BatchNorm2d(wide), nn.ReLU()) for _ in range(6)]
+    blocks = [
+        (nn.Conv2d(wide, wide, 3, padding=1), nn.BatchNorm2d(wide), nn.ReLU()) for _ in range(6)
+    ]
     model = nn.Sequential(*(part for block in blocks for part in block)).to(DEVICE)
     images = torch.randn(SIDE // 128, wide, 32, 32, device=DEVICE)
     return train(model, images, torch.optim.SGD(model.parameters(), 0.1, 0.9))
@@ -113,7 +115,11 @@ def dlpack():
 
 def compiled():
     model = layers(4)
-    return train(torch.compile(model, backend="inductor" if ON_GPU else "aot_eager"), square(), torch.optim.SGD(model.parameters(), 0.1))
+    return train(
+        torch.compile(model, backend="inductor" if ON_GPU else "aot_eager"),
+        square(),
+        torch.optim.SGD(model.parameters(), 0.1),
+    )
 
 
 def threads():

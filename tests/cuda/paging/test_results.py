@@ -74,11 +74,15 @@ def outcomes(environment):
         command = [sys.executable, HERE / "harness.py", DEVICE, way, *names]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=280)
         lines = [line for line in done.stdout.splitlines() if line.startswith('["')]
-        unreached = {name: {"error": f"exit {done.returncode}: {done.stderr[-2000:]}"} for name in names}
+        unreached = {
+            name: {"error": f"exit {done.returncode}: {done.stderr[-2000:]}"} for name in names
+        }
         return unreached | dict(map(json.loads, lines))
 
     with ThreadPoolExecutor(2 * len(GROUPS)) as pool:
-        runs = {way: [pool.submit(run, way, names) for names in GROUPS] for way in ("stock", "paged")}
+        runs = {
+            way: [pool.submit(run, way, names) for names in GROUPS] for way in ("stock", "paged")
+        }
     return {
         way: {name: found for each in group for name, found in each.result().items()}
         for way, group in runs.items()
@@ -96,8 +100,15 @@ def test_results_are_stocks(outcomes, name):
 
 def test_training_saving_and_copying_pin_nothing(outcomes):
     pins = outcomes["paged"][LOOKING]["pins"]
-    # On the CPU, torch.save and the digest read tensors where they lie.
-    assert pins == {} if DEVICE == "cuda" else not any("outside" in reason for reason in pins)
+    # A deep copy's storage comes from no operator. The CPU's tensors are saved from where they lie.
+    excused = {"not seen being made"} | (
+        {"handed to Python by address"} if DEVICE == "cpu" else set()
+    )
+    assert set(pins) <= excused
+
+
+def test_some_were_recomputed_while_others_moved(outcomes):
+    assert outcomes["paged"][PROGRAMS[-1]]["replays"] > 0
 
 
 def test_a_library_that_cannot_be_followed_is_named(outcomes):

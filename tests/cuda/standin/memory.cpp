@@ -45,7 +45,8 @@ void check_properties(const CUmemAllocationProp* properties) {
 // With 0, anywhere.
 CUdeviceptr close_to_cpu(CUdeviceptr address, size_t size) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0);
-  return reinterpret_cast<CUdeviceptr>(mmap(reinterpret_cast<void*>(address), size, PROT_NONE, flags, -1, 0));
+  return reinterpret_cast<CUdeviceptr>(
+      mmap(reinterpret_cast<void*>(address), size, PROT_NONE, flags, -1, 0));
 }
 
 void drop(Page* page) {

@@ -11,7 +11,7 @@ import torch
 
 from metalheap import _native
 
-# They reach a storage's bytes only through operators. Any other method counts as taking its address.
+# They reach a storage's bytes only through operators. Any other counts as taking its address.
 _HARMLESS_METHODS = (
     *("copy_", "element_size", "fill_", "is_shared", "nbytes", "new", "resizable"),
     *("_fix_weakref", "_get_filename", "_weak_ref"),
@@ -20,12 +20,16 @@ _Body = ctypes.CFUNCTYPE(None)
 
 
 def follow_addresses(adapter: ctypes.CDLL) -> bool:
-    """Call it once. False if this torch has a way to an address that would go unheard."""
+    """False if this torch has a way to an address that would go unheard.
+
+    Call it once for an adapter, which then takes any other's place.
+    """
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         tensor = torch.empty(1, device="cpu")
         if not _hook_storage_methods(adapter, tensor.untyped_storage()):
             return False
         _hook_file_transfers()
+        _hook_metal_kernels()
         _hook_imports(adapter)
         _show_harmless_calls(adapter, tensor)
         return _hears_every_way(adapter, tensor)
@@ -42,6 +46,7 @@ def _hook_storage_methods(adapter: ctypes.CDLL, example: torch.UntypedStorage) -
     return _native.hook_storage_methods(listener, example, methods, members.get("__getitem__"))
 
 
+@functools.cache
 def _hook_file_transfers() -> None:
     """GPUDirect Storage's functions take storages, and not tensors."""
 
@@ -57,6 +62,23 @@ def _hook_file_transfers() -> None:
 
     for name in [name for name in vars(torch._C) if name.startswith("_gds_")]:
         setattr(torch._C, name, announcing(getattr(torch._C, name)))
+
+
+@functools.cache
+def _hook_metal_kernels() -> None:
+    """A compiled shader takes its addresses in a dispatch queue, where no operator can run."""
+    if not (kernel := getattr(torch._C, "_mps_MetalKernel", None)):
+        return
+    launch = kernel.__call__
+
+    def announce_and_launch(self: object, *arguments: object, **options: object) -> Any:
+        for argument in arguments:
+            for each in argument if isinstance(argument, list | tuple) else [argument]:
+                if isinstance(each, torch.Tensor):
+                    each.data_ptr()
+        return launch(self, *arguments, **options)
+
+    kernel.__call__ = announce_and_launch
 
 
 def _hook_imports(adapter: ctypes.CDLL) -> None:

@@ -12,7 +12,9 @@ from metalheap._torch.cuda_sharing import Handle
 
 @functools.cache
 def mark_handles() -> None:
-    share: Callable[..., tuple[Any, ...]] | None = getattr(torch.UntypedStorage, "_share_cuda_", None)
+    share: Callable[..., tuple[Any, ...]] | None = getattr(
+        torch.UntypedStorage, "_share_cuda_", None
+    )
     if share is None:
         effect = "a process must install metalheap to receive a CUDA tensor from this one"
         return warn_of_missing_patch("shared CUDA tensors", effect)

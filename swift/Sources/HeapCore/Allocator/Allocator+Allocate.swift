@@ -87,7 +87,7 @@ extension Allocator {
     let isLarge = requested > settings.policy.largestSmallBlock
     return Request(
       requested: requested, size: size,
-      span: pool == 0 && !watchlist.hasMoved ? budget.span(ofBlock: size) : size,
+      span: pool == 0 && !watchlist.isCrowded ? budget.span(ofBlock: size) : size,
       stream: hasQueue ? stream : 0, pool: pool,
       kind: Arena.Kind(
         isLarge: isLarge, backing: .resident, policy: settings.policy.name,

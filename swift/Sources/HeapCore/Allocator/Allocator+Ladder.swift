@@ -97,7 +97,7 @@ extension Allocator {
   func growth(_ request: Request, in arena: Ref<Arena>, within ceiling: Int) -> Growth {
     Growth(
       request: request, arena: arena, ceiling: ceiling, isCapturing: inFlight.isCapturing,
-      isPaging: watchlist.hasMoved)
+      isPaging: watchlist.isCrowded)
   }
 
   @inline(never)

@@ -29,25 +29,33 @@ extension Allocator {
   /// Whether the reclaimer has asked to hear of such a request. An alarm rings once.
   func takeNotice(of request: Request) -> Bool {
     guard request.kind.isLarge else { return false }
-    guard let alarm = watchlist.alarm,
-      alarm.rings(at: ledger.counts.live + request.size, limit: ledger.counts.limit)
+    let (bytes, limit) = (ledger.counts.live + request.size, ledger.counts.limit)
+    guard let ringing = watchlist.alarms.first(where: { $0.value.rings(at: bytes, limit: limit) })
     else { return watchlist.watchesAll }
-    watchlist.alarm = nil
+    watchlist.alarms[ringing.key] = nil
     return true
   }
 
   /// Whether a full device, whose blocks are moving, has room for it among its own pages.
   func isOnlyRearranging(for request: Request) -> Bool {
-    watchlist.hasMoved && ledger.room(for: .resident, within: ledger.counts.limit) < traits.pageSize
+    watchlist.isCrowded
+      && ledger.room(for: .resident, within: ledger.counts.limit) < traits.pageSize
       && request.size <= ledger.counts.resident - store.residentTaken
   }
 
   /// Whether such a device has room for a large block only by mapping idle pages together.
   func isRoomScattered(_ attempt: Attempt) -> Bool {
     let (request, limit) = (attempt.request, ledger.counts.limit)
-    return watchlist.hasMoved && !attempt.hasCompacted && request.pool == 0
+    return watchlist.isCrowded && !attempt.hasCompacted && request.pool == 0
       && request.size >= Tuning.fewestCompactedPages * traits.pageSize
       && request.size > ledger.room(for: .resident, within: limit)
-      && request.size <= limit - store.residentTaken
+      && request.size <= limit - store.residentTaken && !hasNearlyWholePlace(for: request)
+  }
+
+  private func hasNearlyWholePlace(for request: Request) -> Bool {
+    guard let arena = store.arena(for: request) else { return false }
+    abilities.streams?.beginSearch()
+    let missing = supply.fewestMissingBytes(growth(request, in: arena, within: 0), store)
+    return missing < Tuning.fewestCompactedPages * traits.pageSize
   }
 }

@@ -10,7 +10,7 @@ extension Allocator {
     public var transient: Int
     /// The bytes of pages that have been mapped again, since the allocator was made.
     public var remapped: Int
-    public var hasMoved: Bool
+    public var isCrowded: Bool
     public var isCapturing: Bool
     public var isRecording: Bool
   }
@@ -25,7 +25,7 @@ extension Allocator {
       return Outlook(
         changes: watchlist.takeChanges(), counts: ledger.counts, taken: store.residentTaken,
         transient: restartsPeak ? watchlist.takeMostLive(now: live) - live : 0,
-        remapped: budget.remapped, hasMoved: watchlist.hasMoved,
+        remapped: budget.remapped, isCrowded: watchlist.isCrowded,
         isCapturing: inFlight.isCapturing, isRecording: ledger.isRecording)
     }
   }
@@ -49,14 +49,28 @@ extension Allocator {
   public func setWatchesAll(_ isWanted: Bool) { lock.holding { watchlist.watchesAll = isWanted } }
 
   /// The reclaimer hears of the next large request that rings it.
-  public func setAlarm(_ alarm: Alarm?) { lock.holding { watchlist.alarm = alarm } }
+  public func setAlarm(_ alarm: Alarm?, for purpose: Alarm.Purpose = .paging) {
+    lock.holding { watchlist.alarms[purpose] = alarm }
+  }
+
+  /// The reclaimer has had live blocks freed, to be made again later.
+  public func noteDrop() {
+    lock.holding { watchlist.isCrowded = watchlist.isCrowded || abilities.copying?.canCopy == true }
+  }
+
+  /// Unlike an outlook, this takes nothing away from the next one.
+  public var occupancy: (counts: Stats, permitsPaging: Bool) {
+    lock.holding { (ledger.counts, settings.permitExceedingSystemRAM) }
+  }
 
   /// Forgets every watched block, and drops its shadow.
   public func watchNothing() {
     for address in lock.holding({ watchlist.moved }) { publish(address, from: 0) }
     lock.holding {
       if !isOrphaned { dropShadows() }
+      let recording = watchlist.alarms[.recording]
       watchlist = Watchlist()
+      watchlist.alarms[.recording] = recording
     }
   }
 

@@ -52,7 +52,7 @@ struct Pages {
   }
 
   /// Where in the arena's free space the fewest pages are missing.
-  private func cheapestSpot(_ growth: Growth, _ store: borrowing BlockStore) -> (
+  func cheapestSpot(_ growth: Growth, _ store: borrowing BlockStore) -> (
     block: Ref<Block>, offset: Int
   )? {
     let size = growth.request.span

@@ -26,6 +26,12 @@ struct Supply: ~Copyable {
     return try wholeHeaps.grow(growth, &store, &ledger, &budget)
   }
 
+  /// How much of the block would lack pages, at its best place.
+  func fewestMissingBytes(_ growth: Growth, _ store: borrowing BlockStore) -> Int {
+    guard let (block, offset) = pages?.cheapestSpot(growth, store) else { return unlimited }
+    return block.heap.pages?.missingBytes(offset: offset, size: growth.request.span) ?? 0
+  }
+
   /// Makes a buffer object in a heap that is held already.
   func placeBuffer(_ growth: Growth, _ store: inout BlockStore, _ ledger: inout Ledger)
     -> Ref<Block>?

@@ -1,5 +1,8 @@
 /// When a reclaimer that has stopped watching wants to hear of a request again.
 public struct Alarm: Sendable {
+  /// Each has one of its own.
+  public enum Purpose: Sendable { case paging, recording }
+
   /// It stays silent below these live bytes, unless the limit is passed.
   public var live: Int
   /// And up to this share of the limit, whatever that is by then.

@@ -24,11 +24,12 @@ struct Watchlist {
   private var changes: [Change] = []
   private var mostLive = 0
   private(set) var shadowBytes = 0
-  private(set) var hasMoved = false
+  /// Live blocks have been moved or dropped, so the device stays full and its idle pages scatter.
+  var isCrowded = false
   /// Every new large block is watched, and the reclaimer hears of its request first.
   var watchesAll = false
-  /// It also hears of the next large request that rings this.
-  var alarm: Alarm?
+  /// It also hears of the next large request that rings one of these.
+  var alarms: [Alarm.Purpose: Alarm] = [:]
   /// While blocks keep moving, moving more is cheaper than a purge or a flush.
   var hasMadeRoom = false
 
@@ -67,7 +68,7 @@ struct Watchlist {
     watched.remove(old)
     watched.insert(new)
     arrivals[new] = arrival
-    hasMoved = true
+    isCrowded = true
   }
 
   mutating func noteEnd(at address: Address, used: Int) {

@@ -16,7 +16,9 @@ struct Forecast {
   private var lives: [BlockID: Life] = [:]
 
   init(_ predictor: Predictor, step: Range<Int>, _ residency: Residency, _ methods: [Method]) {
-    (self.predictor, self.step, self.residency, self.methods) = (predictor, step, residency, methods)
+    (self.predictor, self.step, self.residency, self.methods) = (
+      predictor, step, residency, methods
+    )
     uses = predictor.history[time: step.lowerBound].uses.lowerBound..<predictor.history.endOfUses
     for index in uses {
       let use = predictor.history[use: index]
@@ -50,7 +52,8 @@ struct Forecast {
         let (method, _) = methods.cheapest(of: entry.methods, isWritten: !entry.isClean)
       else { return nil }
       // Those that are offloaded already stay so, and the longest idle follow.
-      let merit = entry.place == .offloaded ? .max : -predictor.idleTime(of: block).leadingZeroBitCount
+      let merit =
+        entry.place == .offloaded ? .max : -predictor.idleTime(of: block).leadingZeroBitCount
       return wholeStep(block, entry, by: method, Interval.Rank(tier: .unused, merit: merit))
     }
     let usualSize = Interval.usualSize(among: uses.map { predictor.history[use: $0].size })
@@ -79,7 +82,8 @@ struct Forecast {
     lives.compactMap { block, life -> Interval? in
       guard life.passes == 1, !life.isWritten, let entry = residency.entries[block],
         case let allowed = methods.set(where: { entry.size <= methods[$0].largestReadInPlace }),
-        let (method, _) = methods.cheapest(of: entry.methods.intersection(allowed), isWritten: false)
+        let (method, _) = methods.cheapest(
+          of: entry.methods.intersection(allowed), isWritten: false)
       else { return nil }
       // The less that it takes to get there, the sooner it is chosen.
       let merit = entry.place == .offloaded ? 2 : entry.isClean ? 1 : 0

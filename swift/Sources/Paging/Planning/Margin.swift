@@ -28,7 +28,8 @@ struct Margin {
     (operators, remappedBefore) = (operators + 1, before)
     guard operators >= period else { return }
     let old = bytes(of: limit)
-    let even = Int((Double(old) * Double(remapped - before) / Tuning.remappedPerMargin).squareRoot())
+    let even = Int(
+      (Double(old) * Double(remapped - before) / Tuning.remappedPerMargin).squareRoot())
     bytes = min(max(even, hasFallenShort ? old + old / 2 : old - old / 4), 2 * old)
     (operators, remappedBefore, hasFallenShort) = (0, remapped, false)
   }

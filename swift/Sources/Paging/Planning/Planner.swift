@@ -45,9 +45,9 @@ struct Planner {
   var period: Int? { plan?.step.count }
 
   /// A job that has met its limit is likely to again, as when its shapes vary.
-  func isNeeded(_ load: Load) -> Bool {
+  func isNeeded(_ load: Load, isCrowded: Bool) -> Bool {
     residency.offloadedBytes > 0 || placement != nil
-      || load.footprint > load.room / (makesRoom && hasMetLimit ? 2 : 1)
+      || load.footprint > load.room / (isCrowded || makesRoom && hasMetLimit ? 2 : 1)
   }
 
   /// The resident blocks that could be given another place just now.
@@ -69,9 +69,9 @@ struct Planner {
   /// Nil if nothing has to be done.
   mutating func prepare(for accesses: [Access]) -> Preparation? {
     hasMetLimit = hasMetLimit || residency.offloadedBytes > 0
-    guard isPaging, !accesses.isEmpty else { return nil }
     let wanted = accesses.filter { !isReadInPlace($0) }.map { $0.block }
     inputs.formUnion(wanted)
+    guard isPaging, !accesses.isEmpty else { return nil }
     refused.removeAll(keepingCapacity: true)
     for block in wanted where residency.entries[block]?.isLeaving == true {
       residency.markResident(block)

@@ -52,7 +52,8 @@ struct Predictor {
 
   /// How large this step's blocks are against the last step's, of those that vary.
   var scale: Double {
-    varying.isEmpty ? 1 : min(Tuning.largestScale, Double(varyingBytes.x) / Double(max(1, varyingBytes.y)))
+    varying.isEmpty
+      ? 1 : min(Tuning.largestScale, Double(varyingBytes.x) / Double(max(1, varyingBytes.y)))
   }
 
   func isLive(_ block: BlockID) -> Bool { trails[block] != nil }
@@ -117,14 +118,19 @@ struct Predictor {
     use.gap = counterpart.gap
     use.isLast = counterpart.gap == nil && (counterpart.isLast || !isLive(counterpart.block))
     guard period != nil else { return }
-    use.variesFor = use.size != counterpart.size ? Tuning.varyingSteps : max(1, counterpart.variesFor) - 1
+    use.variesFor =
+      use.size != counterpart.size ? Tuning.varyingSteps : max(1, counterpart.variesFor) - 1
     guard use.variesFor > 0, use.previous == nil else { return }
     varying[use.block] = [use.size, counterpart.size]
     varyingBytes &+= [use.size, counterpart.size]
   }
 
   private mutating func align() -> Int? {
-    if let cursor, let next = (cursor + 1...cursor + 1 + Tuning.mostSkippedOperators).first(where: { isAlike(now, $0) }) {
+    if let cursor,
+      let next = (cursor + 1...cursor + 1 + Tuning.mostSkippedOperators).first(where: {
+        isAlike(now, $0)
+      })
+    {
       (self.cursor, run, strayUses) = (next, run + 1, 0)
       return next
     }

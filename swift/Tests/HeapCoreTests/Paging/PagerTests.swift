@@ -15,7 +15,10 @@ final class Job {
   private var running: [Address] = []
   private var count = 0
 
-  init(weights: Int, room: Int, size: Int = 16.mebibytes, pinned: Set<Int> = [], others: [any Mover] = []) throws {
+  init(
+    weights: Int, room: Int, size: Int = 16.mebibytes, pinned: Set<Int> = [],
+    others: [any Mover] = []
+  ) throws {
     self.size = size
     rig = try Rig(.cuda, limit: room * size)
     var client = Client()
@@ -182,7 +185,9 @@ struct PagerTests {
   @Test func aRequestThatOnlyRearrangesPagesDoesNotAskWhatIsFree() throws {
     let job = try Job(weights: 100, room: 60)
     try job.repeating(4) { Array(0..<100) }
-    let resident = try job.addresses.values.sorted().filter { try !job.rig.heap.describe($0).isSpilled }
+    let resident = try job.addresses.values.sorted().filter {
+      try !job.rig.heap.describe($0).isSpilled
+    }
     for index in stride(from: 0, to: 40, by: 2) { try job.rig.free(resident[index]) }
     let device = try #require(job.rig.device as? VirtualCUDA)
     let before = (questions: device.capacityQuestions, mappings: device.mappings)

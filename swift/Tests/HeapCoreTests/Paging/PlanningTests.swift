@@ -22,7 +22,9 @@ struct PlanningTests {
   }
 
   @Test func equalWeightsLeaveEvenlyAndTheSameOnesEachTime() {
-    let weights = (0..<100).map { Interval(block: $0, size: 1, stretch: 0..<100, rank: .init(merit: 0)) }
+    let weights = (0..<100).map {
+      Interval(block: $0, size: 1, stretch: 0..<100, rank: .init(merit: 0))
+    }
     func leaving(_ count: Int) -> [BlockID] {
       var profile = Profile(Array(repeating: 100, count: 100))
       return profile.lower(to: 100 - count, by: weights).map { $0.block }.sorted()
@@ -35,7 +37,8 @@ struct PlanningTests {
 
   @Test(arguments: [0, 13, 100]) func aGiantStaysIfOthersCanLeave(giant: BlockID) {
     let weights = (0...100).map {
-      Interval(block: $0, size: $0 == giant ? 20 : 1, stretch: $0 + 1..<$0 + 101, rank: .init(merit: 0))
+      Interval(
+        block: $0, size: $0 == giant ? 20 : 1, stretch: $0 + 1..<$0 + 101, rank: .init(merit: 0))
     }
     func bytesMoved(excess: Int) -> Int {
       var profile = Profile(Array(repeating: 120, count: 101))
@@ -89,7 +92,7 @@ struct PlanningTests {
   @Test(arguments: [true, false]) func onlyAJobThatFitsIsLeftAlone(isPaging: Bool) {
     var gate = ObservationGate(share: 0)
     for _ in 0..<5000 {
-      gate.countOperator()
+      gate.countOperators(1)
       gate.note(live: 1000, isPaging: isPaging)
     }
     #expect(gate.shouldStop == !isPaging)

@@ -1,6 +1,5 @@
 import Testing
 
-
 @testable import Paging
 
 /// A network whose layers differ only in their weights, which are the blocks 1, 2 and so on.

@@ -1,17 +1,23 @@
 // Tells from the stack on whose behalf a tensor's address is being taken.
 #pragma once
 
-#include <unwind.h>
+#include <dlfcn.h>
 
 #include <map>
-#include <unordered_map>
 
-#include "libraries.h"
+#include "../operators/observer.h"
+#include "frames.h"
 
-namespace metalheap::paging {
+namespace metalheap::addresses {
 
 class Callers {
  public:
+  // Never destroyed. Make it after mh_create.
+  static Callers& all() {
+    static auto& callers = *new Callers;
+    return callers;
+  }
+
   // The present caller, and any that comes the same way through torch, takes no address.
   void learn_harmless() {
     const Way way = way_here();
@@ -19,18 +25,26 @@ class Callers {
     reasons_[way.returns] = nullptr;
   }
 
-  // Whether only torch's own code lies between here and the frame that holds `object`.
-  [[gnu::noinline]] bool is_torch_up_to(const void* object, const void* site) {
-    const auto top = reinterpret_cast<uintptr_t>(object);
+  // Whether the caller lies as deep in torch's own code as only a kernel does.
+  bool is_kernel() {
+    const Way way = way_here();
+    return !way.has_bindings && !way.has_left_torch;
+  }
+
+  // Whether only torch's own code lies between here and that call of an operator.
+  [[gnu::noinline]] bool is_torch_up_to(const observer::Operator& call, const void* site) {
+    const auto top = reinterpret_cast<uintptr_t>(call.place_on_stack());
     const auto bottom = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
-    const uintptr_t key = reinterpret_cast<uintptr_t>(site) * 31 + (top - bottom);
+    const uintptr_t key =
+        (reinterpret_cast<uintptr_t>(site) * 31 + reinterpret_cast<uintptr_t>(call.name())) * 31 +
+        (top - bottom);
     if (is_known(key, top, top - bottom)) return true;
 
     Path path{top - bottom, {}};
     bool is_torch = false, can_recognise = true;
-    walk([&](const Frame& frame) {
+    unwind([&](const Frame& frame) {
       if (frame.stack > top) return !(is_torch = true);
-      if (role_of(frame) != Library::Role::kTorch) return false;
+      if (frame.role > Library::Role::kThreadPool) return false;
       const uintptr_t slot = frame.stack - sizeof(void*);
       if (slot <= bottom) return true;
       // Not every processor keeps a return address there.
@@ -54,41 +68,43 @@ class Callers {
       if (found != reasons_.end()) return found->second;
     }
     if (way.has_bindings) return kToPython;
-    if (way.caller) return way.caller->pin_reason.c_str();
+    if (way.has_left_torch) return way.caller ? way.caller->pin_reason.c_str() : kToOtherCode;
     // Finding a function's name takes a millisecond.
     const bool is_harmless = std::ranges::any_of(way.returns, is_in_harmless_function);
     const std::lock_guard lock(mutex_);
     return reasons_[way.returns] = is_harmless ? nullptr : "used by torch outside an operator";
   }
 
-  // The innermost that is running on this thread, or null.
-  static const Library* running_extension() {
-    const Library* found = nullptr;
-    walk([&](const Frame& frame) {
-      if (role_of(frame) == Library::Role::kExtension) found = Libraries::all().at(frame.code);
-      return !found;
-    });
-    return found;
-  }
-
   static constexpr const char* kToPython = "handed to Python by address";
 
  private:
+  static constexpr const char* kToOtherCode = "handed to code that is in no library";
+
   // A function that only looks at a storage does so by way of fewer calls than this. An operator's
   // kernel lies deeper.
   static constexpr size_t kLongestWay = 4;
 
   // The innermost of the calls in torch's own code that have led here.
   struct Way {
-    std::vector<const void*> returns;
+    std::array<const void*, kLongestWay> returns = {};
+    size_t length = 0;
     bool has_bindings = false;
-    // Whoever called torch, if that is within them.
+    // Whoever called torch is within them.
+    bool has_left_torch = false;
     const Library* caller = nullptr;
-  };
 
-  struct Frame {
-    const void* code;
-    uintptr_t stack;  // Its lowest address.
+    bool add(const Frame& frame) {
+      const Library::Role role = frame.role;
+      if (role == Library::Role::kAdapter) return true;
+      if (role == Library::Role::kThreadPool) return false;
+      if (role > Library::Role::kTorchPython) {
+        caller = frame.library;
+        return !(has_left_torch = true);
+      }
+      has_bindings |= role == Library::Role::kTorchPython;
+      returns[length++] = frame.code;
+      return length < kLongestWay;
+    }
   };
 
   // Return addresses, by how far below the operator they lie. Unwinding takes microseconds, and
@@ -98,46 +114,23 @@ class Callers {
     std::vector<std::pair<size_t, const void*>> returns;
   };
 
-  // From the innermost frame, while `visit` returns true.
-  template <typename Visit>
-  static void walk(Visit visit) {
-    const auto step = [](_Unwind_Context* context, void* visit) {
-      const Frame frame{reinterpret_cast<void*>(_Unwind_GetIP(context)),
-                        _Unwind_GetCFA(context)};
-      return (*static_cast<Visit*>(visit))(frame) ? _URC_NO_REASON : _URC_END_OF_STACK;
-    };
-    _Unwind_Backtrace(step, &visit);
-  }
+  Callers() { Libraries::all(); }
 
-  static Library::Role role_of(const Frame& frame) {
-    const Library* library = Libraries::all().at(frame.code);
-    return library ? library->role : Library::Role::kOther;
-  }
+  Way way_here() { return frames_.walk<Way>(); }
 
   bool is_known(uintptr_t key, uintptr_t top, size_t depth) {
-    const std::lock_guard lock(mutex_);
-    const auto [first, last] = paths_.equal_range(key);
-    return std::any_of(first, last, [&](const auto& entry) {
-      return entry.second.depth == depth &&
-             std::ranges::all_of(entry.second.returns, [top](const auto& each) {
+    const auto is_here = [=](const Path& path) {
+      return path.depth == depth && std::ranges::all_of(path.returns, [top](const auto& each) {
                return *reinterpret_cast<const void* const*>(top - each.first) == each.second;
              });
-    });
-  }
-
-  Way way_here() const {
-    Way way;
-    walk([&](const Frame& frame) {
-      const Library* library = Libraries::all().at(frame.code);
-      if (!library || library->role > Library::Role::kTorchPython) {
-        way.caller = library;
-        return false;
-      }
-      way.has_bindings |= library->role == Library::Role::kTorchPython;
-      if (library->start != own_start_) way.returns.push_back(frame.code);
-      return way.returns.size() < kLongestWay;
-    });
-    return way;
+    };
+    if (recent_.find(key, is_here)) return true;
+    const std::lock_guard lock(mutex_);
+    const auto [first, last] = paths_.equal_range(key);
+    const auto found =
+        std::find_if(first, last, [&](const auto& each) { return is_here(each.second); });
+    if (found != last) recent_.put(key, found->second);
+    return found != last;
   }
 
   // Autograd asks whether it may add to a gradient in place, and DDP whether one is in its bucket.
@@ -148,10 +141,11 @@ class Callers {
            name.starts_with("_ZN4c10d7Reducer");
   }
 
-  const uintptr_t own_start_ = Libraries::all().at(reinterpret_cast<void*>(&role_of))->start;
+  KnownFrames frames_;
+  Lookaside<Path, 13> recent_;
   ForkSafeMutex mutex_;
   std::unordered_multimap<uintptr_t, Path> paths_;
-  std::map<std::vector<const void*>, const char*> reasons_;
+  std::map<std::array<const void*, kLongestWay>, const char*> reasons_;
 };
 
-}  // namespace metalheap::paging
+}  // namespace metalheap::addresses

@@ -1,0 +1,1 @@
+"""Training in less memory than it needs: time against share of memory."""

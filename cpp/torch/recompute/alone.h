@@ -1,0 +1,22 @@
+// Recomputation's entry points, for an adapter whose tensors never move. Include it once.
+#pragma once
+
+#include "../addresses/exports.h"
+#include "exports.h"
+
+bool metalheap::addresses::has_private_address(c10::StorageImpl& storage) {
+  return recompute::Listener::is_private(storage);
+}
+
+void metalheap::addresses::note_import() { recompute::Listener::note_import(); }
+
+namespace metalheap::recompute {
+
+// Once. False if torch's tensors cannot be followed.
+inline bool follow_tensors(Backend backend) {
+  const c10::DeviceType type = backend.type;
+  return Listener::start(std::move(backend)) &&
+         patches::TensorAccess::install(type, &Listener::note_access);
+}
+
+}  // namespace metalheap::recompute
