@@ -43,11 +43,14 @@ def fine_tune(workload: Workload, peer: str, *launcher: str) -> Measurement:
 
 
 def show(runs: dict[str, Measurement]) -> None:
-    rows = [["Allocator", "Time", "Peak MiB", "MiB paged", "Page faults", "Last loss"]]
+    rows = [["Allocator", "Time", "Peak MiB", "MiB recomputed a step", "MiB paged", "Last loss"]]
     for name, run in runs.items():
-        sizes = (run.peak_bytes or 0, run.notes.get("peak_spilled", 0))
-        figures = (f"{run.page_faults:,}", f"{run.notes['loss']:.8f}")
-        rows.append([name, format_seconds(run.seconds), *map(format_mebibytes, sizes), *figures])
+        sizes = (
+            run.peak_bytes or 0,
+            *(run.notes.get(key, 0) for key in ("recomputed", "peak_spilled")),
+        )
+        loss = f"{run.notes['loss']:.8f}"
+        rows.append([name, format_seconds(run.seconds), *map(format_mebibytes, sizes), loss])
     print(f"\n{markdown_table(rows)}\n")
 
 
@@ -89,10 +92,9 @@ def act_two(workload: Workload, stock: Measurement, ours: Measurement) -> bool:
         print("  stock finished, so the cap was not tight enough to show anything.")
     except WorkloadFailedError as error:
         print(f"  stock died: {error}", flush=True)
-    paged = fine_tune(workload, METALHEAP, *capped)
-    show({"stock, no cap": stock, "metalheap, capped": paged})
-    print("The peak includes the spill file's pages, which the kernel keeps while it has room.")
-    return has_same_losses(paged, stock)
+    lean = fine_tune(workload, METALHEAP, *capped)
+    show({"stock, no cap": stock, "metalheap, capped": lean})
+    return has_same_losses(lean, stock)
 
 
 def main() -> int:
@@ -102,16 +104,23 @@ def main() -> int:
         default="google-bert/bert-base-uncased",
         help="a BERT on the hub, or a folder (default: %(default)s)",
     )
-    parser.add_argument("--steps", type=int, default=10, help="default: %(default)s")
+    parser.add_argument("--steps", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--batch", type=int, default=6, help="long reviews (default: %(default)s)")
     args = parser.parse_args()
-    if args.steps < 1:
-        parser.error("--steps must be 1 or more")
+    if min(args.steps, args.batch) < 1:
+        parser.error("--steps and --batch must be 1 or more")
     # The tokenizer's threads would each take a stack out of the cap.
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
     device, folder = machine.default_device(), find_weights(args.model)
     workload = python_workload(
-        "fine-tune", "benchmarks.demo.fine_tune:run", device, 1, folder=folder, steps=args.steps
+        "fine-tune",
+        "benchmarks.demo.fine_tune:run",
+        device,
+        1,
+        folder=folder,
+        steps=args.steps,
+        batch=args.batch,
     )
     print(f"\nAct one: fine-tuning on {device} with Adam, on model-labelled reviews.", flush=True)
     try:

@@ -1,20 +1,24 @@
-"""The fine-tune itself. Nothing here depends on the allocator."""
+"""The fine-tune itself. Only its last figure depends on the allocator."""
 
 import random
 import sys
 import zlib
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer, BertConfig, BertForSequenceClassification, logging
 
+import metalheap
 from benchmarks.demo.sentences import reviews
 from metalheap._bench import kernel
 from metalheap._bench.trial import Trial
+from metalheap._install import allocator_for
+from metalheap._torch.recompute import replays_of
 
-BATCH = 8
+LONGEST = 512
 
 
-def run(trial: Trial, folder: str | None, steps: int) -> None:
+def run(trial: Trial, folder: str | None, steps: int, batch: int) -> None:
     """`folder` holds a pretrained BERT. With None, the weights are random."""
     logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -32,9 +36,9 @@ def run(trial: Trial, folder: str | None, steps: int) -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-5)
     choices = random.Random(0)
     for step in range(1, steps + 1):
-        texts, labels = reviews(BATCH, choices)
+        texts, labels = reviews(batch, choices)
         rows = [tokenizer.encode(text) if tokenizer else _hash_words(text) for text in texts]
-        tokens = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True)
+        tokens = pad_sequence([torch.tensor(row[:LONGEST]) for row in rows], batch_first=True)
         tokens, targets = tokens.to(trial.device), torch.tensor(labels, device=trial.device)
         with trial.timed():
             loss = model(tokens, attention_mask=tokens != 0, labels=targets).loss
@@ -44,6 +48,8 @@ def run(trial: Trial, folder: str | None, steps: int) -> None:
         trial.add_result(loss)
         trial.notes["loss"] = loss.item()
         trial.show_progress(f"step {step:2}/{steps}, {tokens.shape[1]:3} tokens, loss {loss:.4f}")
+    if metalheap.is_installed():
+        trial.notes["recomputed"] = replays_of(allocator_for()).bytes_per_step
 
 
 def _hash_words(text: str) -> list[int]:

@@ -34,8 +34,8 @@ DISPLEASED = (
 
 
 def reviews(count: int, choices: random.Random) -> tuple[list[str], list[int]]:
-    """Texts of about one length, which differs from call to call, and their labels."""
-    length = choices.randint(2, len(PLEASED))
+    """Long texts of about one length, which differs from call to call, and their labels."""
+    length = choices.randint(30, 34)
     labels = [number % 2 for number in range(count)]
     pools = (PLEASED if label else DISPLEASED for label in labels)
-    return [" ".join(choices.sample(pool, length)) for pool in pools], labels
+    return [" ".join(choices.choices(pool, k=length)) for pool in pools], labels

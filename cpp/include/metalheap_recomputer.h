@@ -79,6 +79,7 @@ typedef struct mh_recomputer_stats {
   uint64_t nanoseconds;         /* Measured on the CPU, and estimated elsewhere. */
   uint64_t elapsed_nanoseconds; /* Of the steps that recomputed. */
   uint64_t steps;
+  uint64_t peak_dropped_bytes;
   uint64_t recipes, dropped_bytes; /* Just now. */
 } mh_recomputer_stats;
 

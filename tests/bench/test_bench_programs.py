@@ -114,7 +114,9 @@ def test_replay_speed_has_a_row_for_each_command():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="act two needs Linux's RLIMIT_DATA")
 def test_the_demo_plays_both_acts_without_a_hub(tmp_path):
-    text = run_module("benchmarks.demo", "--steps", 1, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path))
+    text = run_module(
+        "benchmarks.demo", "--steps", 1, "--batch", 1, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path)
+    )
     assert "uses random weights" in text
     assert "stock died" in text
     assert text.count("Every step's loss is stock's") == 2

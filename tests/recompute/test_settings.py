@@ -1,10 +1,12 @@
 """Switching recomputation off, what it says, and what it refuses."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
+from metalheap._cli import main
 from support import run_python
 
 JOB = """
@@ -101,6 +103,45 @@ def test_a_replay_with_other_bits_raises_where_replays_are_checked():
         else:
             sys.exit("it did not raise")
     """)
+
+
+def test_running_out_says_that_it_was_tried():
+    run("""
+        metalheap.install("cpu", memory_limit="20MiB", spill_limit="1MiB")
+        pending = forward()
+        try:
+            torch.empty(18 << 20, dtype=torch.uint8)
+        except torch.OutOfMemoryError as error:
+            assert "Recomputing did not free enough. Paging failed" in str(error), error
+        else:
+            sys.exit("it did not raise")
+        pending[2].backward()
+    """)
+
+
+def test_explain_and_traces_know_of_it(tmp_path, capsys):
+    program = f"""
+        metalheap.install("cpu", explain=True)
+        for name, limit in [("roomy", None), ("limited", "20MiB")]:
+            metalheap.set_memory_limit(limit)
+            with metalheap.record("{tmp_path}/" + name):
+                assert (replays_in_a_step() > 0) == bool(limit)
+            assert ("to be recomputed" in str(metalheap.explain())) == bool(limit)
+    """
+    run(program)
+
+    def replay(name, limit):
+        assert (
+            main(
+                ["replay", f"{tmp_path}/{name}", "--machine=8GB", "--memory-limit", limit, "--json"]
+            )
+            == 0
+        )
+        return json.loads(capsys.readouterr().out)
+
+    verdicts = [replay("roomy", limit)["verdict"] for limit in ("64MiB", "20MiB", "8MiB")]
+    assert verdicts == ["fits", "recomputes", "pages"]
+    assert any("dropped" in each for each in replay("limited", "64MiB")["assumptions"])
 
 
 @pytest.mark.parametrize(("options", "recomputes"), [([], True), (["--no-recompute"], False)])

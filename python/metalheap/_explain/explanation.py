@@ -18,6 +18,7 @@ from metalheap._sizes import format_size
 from metalheap._stats import Stats, read_stats
 from metalheap._text import shortened
 from metalheap._torch import Device
+from metalheap._torch.recompute import replays_of
 
 Row: TypeAlias = dict[str, Any]
 
@@ -43,6 +44,8 @@ class Explanation:
     """The latest, which `since_mark` counts from."""
     kept_traceback: str = ""
     """Says so if an earlier error holds much of the memory."""
+    peak_dropped: int = 0
+    """The most that has been dropped to be recomputed, which no other figure counts."""
 
     def by(self, field: str) -> list[Row]:
         """Add up the rows by place, module, operator or role."""
@@ -64,6 +67,11 @@ class Explanation:
             for name in ("live", "peak_live", "held", "limit")
         )
         totals = [f"Memory: {figures}.", *filter(None, [self.kept_traceback])]
+        if self.peak_dropped:
+            totals.append(
+                f"Up to {format_size(self.peak_dropped)} more was dropped at the limit, to be "
+                "recomputed. It is not counted here."
+            )
         if not self.is_on:
             return [*totals, _HOW_TO_TURN_ON]
         growing = [line for line in self.by("place") if line["growth"]]
@@ -143,9 +151,9 @@ def explain_allocator(allocator: _native.NativeAllocator, *, at_exit: bool = Fal
             rows.append(row)
     lines = {group[0]["full_place"]: _total(group) for group in _grouped(rows, "full_place")}
     rows.sort(key=lambda row: (_likeliest_first(lines[row["full_place"]]), _likeliest_first(row)))
-    return Explanation(
-        read_stats(allocator), rows, is_on, mark, "" if at_exit else describe_kept_traceback()
-    )
+    traceback = "" if at_exit else describe_kept_traceback()
+    dropped = replays_of(allocator).peak_dropped_bytes
+    return Explanation(read_stats(allocator), rows, is_on, mark, traceback, dropped)
 
 
 def _shared_holders(allocator: _native.NativeAllocator, is_on: bool) -> list[Row]:

@@ -23,6 +23,7 @@ class Replays:
     nanoseconds: int = 0
     elapsed_nanoseconds: int = 0
     steps: int = 0
+    peak_dropped_bytes: int = 0
     recipes: int = 0
     dropped_bytes: int = 0
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from metalheap._traces.blocks import Integers
 from metalheap._traces.events import Events, Trace
-from metalheap._traces.schema import MAPPED_WEIGHTS, MISSING, SHARED_GROWTH, STEP_END, Op
+from metalheap._traces.schema import DROPPED, MAPPED_WEIGHTS, MISSING, SHARED_GROWTH, STEP_END, Op
 
 _OPS = (Op.OOM, Op.LIMIT, Op.MODE, Op.MARK, Op.OUTSIDE)
 _IS_WANTED = np.array([op in _OPS for op in Op])
@@ -52,6 +52,8 @@ class Circumstances:
         """The owner and bytes of shared memory that was still growing at the end."""
         self.mapped_weights: int | None = None
         """The most that was mapped, if the trace tells."""
+        self.dropped = 0
+        """The most that the job had dropped to recompute, which its peak leaves out."""
         self._mapped = self._peak = self._peak_with_mapped = self._live_since_mapped = 0
         self._trace = trace
         self._events = 0
@@ -94,6 +96,8 @@ class Circumstances:
                 mapped_at = place
             elif op == Op.OUTSIDE and name == SHARED_GROWTH:
                 self.shared_growth = (owner, size) if size else None
+            elif op == Op.OUTSIDE and name == DROPPED:
+                self.dropped = max(self.dropped, size)
             elif op == Op.OUTSIDE:
                 self.outside[name] = max(self.outside.get(name, 0), size)
         self._peak = int(live.max(initial=self._peak))

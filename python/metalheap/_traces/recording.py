@@ -12,10 +12,12 @@ from metalheap import _install, _native, _outside
 from metalheap._explain import marks, owners, watching
 from metalheap._output import errors_naming
 from metalheap._torch import Device
+from metalheap._torch.recompute import replays_of
 from metalheap._traces.mapped_weights import MappedWeights
 from metalheap._traces.names import to_cell
 from metalheap._traces.schema import (
     COLUMNS,
+    DROPPED,
     FORMAT_VERSION,
     LIMIT_NAMES,
     MAPPED_WEIGHTS,
@@ -59,6 +61,7 @@ class Recording:
         device = _install.device_of(allocator)
         self._mapped: MappedWeights | None = None
         self._shared_has_grown = False
+        self._earlier_replays = replays_of(allocator).count
 
         with contextlib.ExitStack() as undo:
             self._labels = marks.Labels()
@@ -165,6 +168,10 @@ class Recording:
         self._recorder.add_rows(
             [(Op.OUTSIDE, size, microseconds, MISSING, kind) for kind, size in kinds if size]
         )
+        replays = replays_of(self._allocator)
+        if replays.count > self._earlier_replays or replays.dropped_bytes:
+            row = (Op.OUTSIDE, replays.peak_dropped_bytes, microseconds, MISSING, DROPPED)
+            self._recorder.add_rows([row])
         growing = [
             (h["growth"] or h["recent_growth"], h["owner"]) for h in watching.shared_holders()
         ]

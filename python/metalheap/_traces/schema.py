@@ -47,6 +47,8 @@ STEP_END = 0
 
 # Names of `outside` rows that are no kind of their own, but tell more about one.
 MAPPED_WEIGHTS, SHARED_GROWTH = "mapped weights", "shared growth"
+# And of one for the most that the process has had dropped, to be recomputed.
+DROPPED = "dropped"
 
 
 class Owner(NamedTuple):

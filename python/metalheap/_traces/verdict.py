@@ -1,6 +1,7 @@
-"""Whether a recorded job fits a machine of some size, pages, or fails."""
+"""Whether a recorded job fits a machine of some size, recomputes, pages, or fails."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +10,7 @@ import numpy as np
 
 from metalheap import _native
 from metalheap._sizes import format_size, parse_size
-from metalheap._traces.blocks import Tracker, changes_in_live
+from metalheap._traces.blocks import Handovers, Tracker, changes_in_live
 from metalheap._traces.circumstances import Circumstances, Request
 from metalheap._traces.events import EVENT, Events, Trace
 from metalheap._traces.replay import Result, Setup, replay_all
@@ -18,11 +19,15 @@ from metalheap._traces.schema import MISSING, Op
 _PAGES_TO = {"host": "on the disk", "cuda": "in the host's RAM", "metal": "in macOS's swap"}
 # The kernel drops these pages when it needs to, so the core's limit does not count them either.
 _DROPPABLE_KINDS = ("files",)
+# The share of its activations that a job keeps at the least, as in docs/recompute.md's figures.
+_KEPT_ACTIVATIONS = 1 / 3
+
+Outcome = Literal["fits", "recomputes", "pages", "fails"]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    outcome: Literal["fits", "pages", "fails"]
+    outcome: Outcome
     summary: str
     machine: int
     room: int
@@ -57,7 +62,7 @@ def judge(trace: Trace, setup: Setup, machine: int) -> tuple[Verdict, Result]:
     needs = f"It holds {format_size(result.peak_held)} at the peak"
     needs += f", beside {format_size(mapped)} of mapped weights" * bool(mapped)
     spilled, there_is = format_size(past_limit), f"there is room for {format_size(room)}"
-    outcome: Literal["fits", "pages", "fails"] = "fails"
+    outcome: Outcome = "fails"
     if not room:
         summary = "Nothing is left for tensors."
     elif not past_limit and excess > 0:
@@ -67,11 +72,22 @@ def judge(trace: Trace, setup: Setup, machine: int) -> tuple[Verdict, Result]:
         outcome, summary = "fits", f"{needs}, and {there_is}."
     elif not setup.paging:
         summary = f"{needs}, {there_is}, and paging is off."
+    elif circumstances.dropped == 0 and setup.foresight and _least_live(trace) + mapped <= room:
+        outcome = "recomputes"
+        summary = f"{needs}, and {there_is}, so {spilled} of activations is made twice."
+        assumptions.append(
+            "Two thirds of the activations can be recomputed, as in the usual models."
+        )
     elif setup.like == "metal" and largest > room:
         summary = f"One block of {format_size(largest)} must be in memory whole, and {there_is}."
     else:
         outcome, summary = "pages", f"{needs}, and {there_is}, so up to {spilled} is paged."
         assumptions.append(f"There is room for {spilled} {_PAGES_TO[setup.like]}.")
+    if circumstances.dropped:
+        assumptions.append(
+            f"The job recomputes just as it did when recorded, with up to "
+            f"{format_size(circumstances.dropped)} dropped. With more room it would hold more."
+        )
     if failure and outcome != "fails":
         summary += " That is only as far as the recording got."
     elif not failure:
@@ -87,6 +103,25 @@ def _survey(trace: Trace) -> tuple[Circumstances, int]:
         circumstances.add(events, live + np.cumsum(changes))
         live, largest = live + int(changes.sum()), max(largest, int(changes.max(initial=0)))
     return circumstances, largest
+
+
+def _least_live(trace: Trace) -> float:
+    """The peak if it recomputed all that it could. Only a trace with owners tells of training."""
+    roles = {owner.role for owner in trace.owners.values()}
+    if "gradient" not in roles:
+        return math.inf
+    tracker, handovers = Tracker(), Handovers()
+    for events in trace.batches():
+        handovers.add(events, tracker.follow(events))
+    activations = [number for number, owner in trace.owners.items() if owner.role == "activation"]
+    tracker, live, peak = Tracker(), 0.0, 0.0
+    for events in trace.batches():
+        blocks = tracker.follow(events)
+        shares = np.where(np.isin(handovers.last_owners(blocks), activations), _KEPT_ACTIVATIONS, 1)
+        changes = shares * changes_in_live(events, blocks)
+        peak = max(peak, live + np.cumsum(changes).max(initial=0))
+        live += changes.sum()
+    return peak
 
 
 def _usable(like: str, machine: int) -> tuple[int, str]:

@@ -156,6 +156,7 @@ public func mh_recomputer_get_stats(
     replays: UInt64(totals.replays), bytes: UInt64(totals.bytes),
     nanoseconds: UInt64(totals.nanoseconds),
     elapsed_nanoseconds: UInt64(totals.elapsedNanoseconds), steps: UInt64(totals.steps),
+    peak_dropped_bytes: UInt64(totals.peakDroppedBytes),
     recipes: UInt64(totals.recipes), dropped_bytes: UInt64(totals.droppedBytes))
 }
 

@@ -13,6 +13,7 @@ struct Shortage {
   var capacity: Int
   var bound: Bound
   var trend = Trend.peak
+  var hasRecomputed = false
 
   /// How much less would have to be live for the request to fit.
   var shortfall: Int { stats.live + request.size - (isCapped ? hardLimit : stats.limit) }
@@ -27,6 +28,7 @@ struct Shortage {
       "out of memory: could not find \(request.requested.asBytes).",
       "\(fill)\(isOff ? ", and paging is off" : "").", division,
       refusal == nil || pages ? unusable : nil,
+      pages && hasRecomputed ? "Recomputing did not free enough." : nil,
       refusal.map { pages ? "Paging failed: \($0)." : "The device refused: \($0)." },
       isDeviceAtFault ? remedy.map(Self.sentence) : advice(orElse: remedy),
     ]

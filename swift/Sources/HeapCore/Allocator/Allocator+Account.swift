@@ -22,6 +22,7 @@ extension Allocator {
       request: request, stats: snapshot(), settings: settings, traits: traits,
       hardLimit: ledger.hardLimit, capacity: capacity,
       bound: abilities.accounting?.bound ?? Bound(name: "the device's size", total: traits.size))
+    shortage.hasRecomputed = hasDropped
     shortage.trend = ledger.trend(shortfall: enough ?? shortage.shortfall - shortage.stats.spilled)
     return shortage
   }

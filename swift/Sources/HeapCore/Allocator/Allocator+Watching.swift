@@ -55,7 +55,10 @@ extension Allocator {
 
   /// The reclaimer has had live blocks freed, to be made again later.
   public func noteDrop() {
-    lock.holding { watchlist.isCrowded = watchlist.isCrowded || abilities.copying?.canCopy == true }
+    lock.holding {
+      hasDropped = true
+      if abilities.copying?.canCopy == true { watchlist.isCrowded = true }
+    }
   }
 
   /// Unlike an outlook, this takes nothing away from the next one.

@@ -37,6 +37,8 @@ public final class Allocator: @unchecked Sendable {
   var unsaidWarning: String?
   /// Set it only before the allocator is shared between threads.
   public var reclaimer: (any Reclaimer)?
+  /// Whether it has ever had live blocks freed, to be made again later.
+  var hasDropped = false
   /// Empty unless there is a `reclaimer`.
   var watchlist = Watchlist()
 

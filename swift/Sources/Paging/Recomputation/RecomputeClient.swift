@@ -52,6 +52,7 @@ public struct RecomputeTotals: Sendable {
   public var elapsedNanoseconds = 0
   /// How often everything that was dropped has come back or gone, as it does once in a step.
   public var steps = 0
+  public var peakDroppedBytes = 0
   /// Just now.
   public var recipes = 0
   public var droppedBytes = 0

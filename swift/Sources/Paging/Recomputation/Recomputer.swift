@@ -249,6 +249,7 @@ public final class Recomputer: @unchecked Sendable {
     let endsStep = graph.droppedBytes == 0 && exchange(&hasReplayed, with: false)
     lock.holding {
       (counts.recipes, counts.droppedBytes) = (graph.recipes.count, graph.droppedBytes)
+      counts.peakDroppedBytes = max(counts.peakDroppedBytes, counts.droppedBytes)
       if endsStep { counts.steps += 1 }
     }
   }
