@@ -230,11 +230,10 @@ def an_activation_that_outlives_its_weights():
 
 def saving_and_copying_an_activation():
     model, file = layers(), io.BytesIO()
-    first = model[:2](batch())
-    second = model[2:4](first)
-    loss = model[4:](second).sum()
-    crowd()
+    first = model[0](batch())
     storage = first.untyped_storage()
+    second = model[2:4](first.mul_(2))
+    loss = model[4:](second).sum()
     crowd()
     torch.save([storage, second], file)
     saved = torch.load(io.BytesIO(file.getvalue()), weights_only=False)

@@ -68,7 +68,8 @@ const char* failure_of(decltype(attach) action, std::span<mh_allocator* const> h
 }  // namespace metalheap::cuda
 
 bool metalheap::addresses::has_private_address(c10::StorageImpl& storage) {
-  return recompute::Listener::is_private(storage) || paging::Listener::storages().can_move(storage);
+  return recompute::Listener::keep_if_private(storage) ||
+         paging::Listener::storages().can_move(storage);
 }
 
 void metalheap::addresses::note_import() {

@@ -46,28 +46,30 @@ bool is_saving() {
          ends_with(fields->co_filename, "torch/serialization.py");
 }
 
-// False, with Python's error set, if the storage's bytes could not be brought back.
-bool announce(PyObject* value) {
-  try {
-    if (value && PyObject_TypeCheck(value, storage_type)) storage_listener(payload(value), false);
-    return true;
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-    return false;
-  }
+void announce(PyObject* value) {
+  if (value && PyObject_TypeCheck(value, storage_type)) storage_listener(payload(value), false);
+}
+
+// The listener throws if it cannot bring a storage's bytes back.
+PyObject* as_python_error(const std::exception& error) {
+  PyErr_SetString(PyExc_RuntimeError, error.what());
+  return nullptr;
 }
 
 template <size_t kIndex>
 PyObject* intercept(PyObject* self, PyObject* arguments, PyObject* keywords) {
   const Hook& hook = hooks[kIndex];
-  if (hook.definition.ml_name == std::string_view("data_ptr") && is_saving() &&
-      storage_listener(payload(self), true)) {
-    // No other storage can share its address, so any lasting number of its own will do.
-    return PyLong_FromVoidPtr(payload(self));
-  }
-  const bool has_tuple = arguments && PyTuple_Check(arguments) && PyTuple_GET_SIZE(arguments) > 0;
-  if (!announce(self) || !announce(has_tuple ? PyTuple_GET_ITEM(arguments, 0) : arguments)) {
-    return nullptr;
+  try {
+    if (hook.definition.ml_name == std::string_view("data_ptr") && is_saving() &&
+        storage_listener(payload(self), true)) {
+      // No other storage can share its address, so any lasting number of its own will do.
+      return PyLong_FromVoidPtr(payload(self));
+    }
+    announce(self);
+    const bool has_tuple = arguments && PyTuple_Check(arguments) && PyTuple_GET_SIZE(arguments) > 0;
+    announce(has_tuple ? PyTuple_GET_ITEM(arguments, 0) : arguments);
+  } catch (const std::exception& error) {
+    return as_python_error(error);
   }
   if (!(hook.definition.ml_flags & METH_KEYWORDS)) return hook.original(self, arguments);
   return reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void (*)()>(hook.original))(
@@ -88,7 +90,11 @@ PyCFunction interceptor(size_t index, bool has_keywords, std::index_sequence<kIn
 
 // A slice is a storage around the same address.
 PyObject* intercept_subscript(PyObject* self, PyObject* index) {
-  if (PySlice_Check(index) && !announce(self)) return nullptr;
+  try {
+    if (PySlice_Check(index)) announce(self);
+  } catch (const std::exception& error) {
+    return as_python_error(error);
+  }
   return original_subscript(self, index);
 }
 

@@ -5,7 +5,7 @@
 #include "exports.h"
 
 bool metalheap::addresses::has_private_address(c10::StorageImpl& storage) {
-  return recompute::Listener::is_private(storage);
+  return recompute::Listener::keep_if_private(storage);
 }
 
 void metalheap::addresses::note_import() { recompute::Listener::note_import(); }

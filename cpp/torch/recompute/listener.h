@@ -59,8 +59,10 @@ class Listener {
     }
   }
 
-  static bool is_private(c10::StorageImpl& storage) {
+  // For torch.save, which goes on to read the storage with no tensor. False unless it is private.
+  static bool keep_if_private(c10::StorageImpl& storage) {
     if (!is_active() || !values_->backend.follows(&storage)) return false;
+    replayer_->keep(storage);
     const Values::Turn turn(*values_);
     return values_->is_private(storage);
   }
