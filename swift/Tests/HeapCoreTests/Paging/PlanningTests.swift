@@ -95,7 +95,7 @@ struct PlanningTests {
       gate.countOperators(1)
       gate.note(live: 1000, isPaging: isPaging)
     }
-    #expect(gate.shouldStop == !isPaging)
-    #expect(gate.stop(live: 10) == 1125)
+    #expect(gate.isQuiet == !isPaging)
+    #expect(gate.alarm.live == 1125)
   }
 }
