@@ -153,9 +153,7 @@ def test_on_metal_it_waits_instead_of_growing(replay, lag):
     )
     assert (prompt["waits"], prompt["gpu_idle_share"], stock["waits"]) == (0, 0, 0)
     assert ours["peak_held"] <= min(1.1 * prompt["peak_held"], stock["peak_held"])
-    assert 0 < ours["flushes"] <= ours["waits"] < ours["requests"] / 2
-    busy = ours["requests"] * 20e-6 + ours["allocated_bytes"] / 100e9
-    assert ours["gpu_idle_share"] == pytest.approx(ours["flushes"] * 500e-6 / busy)
+    assert ours["flushes"] < ours["waits"] < ours["requests"] / 2
 
 
 def lengthening_attention(steps):
@@ -172,6 +170,12 @@ def test_on_metal_waiting_leaves_the_gpu_little_idle(replay, lag, steps):
     result = replay(list(lengthening_attention(steps)), "--like", "metal", "--lag", lag)
     assert result["waits"] > 0
     assert result["gpu_idle_share"] <= 0.041
+
+
+def test_the_idle_share_follows_the_assumed_costs(replay):
+    result = replay(list(lengthening_attention(100)), "--like", "metal", "--lag", "30")
+    busy = result["requests"] * 20e-6 + result["allocated_bytes"] / 100e9
+    assert 0 < result["gpu_idle_share"] == pytest.approx(result["flushes"] * 500e-6 / busy)
 
 
 def test_on_metal_a_lag_is_cut_at_32_command_buffers(replay):

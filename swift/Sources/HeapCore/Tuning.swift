@@ -24,9 +24,9 @@ enum Tuning {
   static var graceDivisor: Int { 5 }
   /// Past half the peak, the program would be as well off with an ordinary cache.
   static var mostSlackDivisor: Int { 2 }
-  /// Whole heaps waste memory beyond their slack, so they get less. A fixed step gets the most,
-  /// since with enough it stops paying rent.
-  static var mostHeapSlackDivisor: (fixed: Int, varying: Int) { (4, 8) }
+  /// Whole heaps waste memory beyond their slack, and more of it saves few heaps. A fixed step gets
+  /// the most, since with enough it stops paying rent.
+  static var mostHeapSlackDivisor: (fixed: Int, varying: Int) { (16, 32) }
   /// Where mapping is dear, this part of the peak saves most of it, and is given at once.
   static var aliasedSlackDivisor: Int { 128 }
   /// Spilled pages are cheap to keep and dear to replace.
@@ -45,9 +45,10 @@ enum Tuning {
 
   /// A heap over this part of what is held is a giant's. Smaller ones waste little when pinned, and
   /// guarding them too would have far more heaps made again.
-  static var giantDivisor: Int { 8 }
-  /// A new heap is this part of what is held. Its unused end then adds little to the peak.
-  static var heapDivisor: Int { 24 }
+  static var giantDivisor: Int { 16 }
+  /// A new heap is this part of what is held. Its unused end then adds little to the peak. It
+  /// must be well under a giant's, or the next request would shun it.
+  static var heapDivisor: Int { 48 }
   /// One for small blocks is this part, and no larger than torch's.
   static var smallHeap: (least: Int, most: Int, divisor: Int) { (2.mebibytes, 8.mebibytes, 256) }
   /// A tensor that has outgrown one heap, like a key-value cache, gets this part more in the next.

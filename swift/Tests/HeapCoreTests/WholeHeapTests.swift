@@ -15,8 +15,8 @@ struct WholeHeapTests {
   @Test func aRunOfEqualBlocksLeavesNoTails() throws {
     let rig = try Rig(.metal)
     try step(rig, size: 7.mebibytes, count: 400)
-    #expect(rig.stats.peakHeld <= rig.stats.peakLive / 24 * 25)
-    #expect(rig.stats.heapsMade < 120)
+    #expect(rig.stats.peakHeld <= rig.stats.peakLive / 48 * 49)
+    #expect(rig.stats.heapsMade < 200)
   }
 
   @Test func smallEmptyHeapsMergeWithoutHoldingMore() throws {
@@ -71,15 +71,24 @@ struct WholeHeapTests {
     #expect(rig.stats.peakHeld <= rig.stats.peakLive / 20 * 21)
   }
 
+  @Test func aGapBesideAGiantServesBeforeThePeakRises() throws {
+    let rig = try Rig(.metal)
+    try rig.cache(400.mebibytes)
+    try rig.allocate(250.mebibytes)
+    try rig.allocate(40.mebibytes)
+    #expect(rig.stats.peakHeld == 400.mebibytes)
+  }
+
   @Test(arguments: [true, false])
-  func butItGoesThereRatherThanFail(isRefused: Bool) throws {
+  func aBlockPinsAGiantsHeapRatherThanFail(isRefused: Bool) throws {
     let rig = try Rig(.metal, limit: isRefused ? nil : 400.mebibytes) {
       $0.permitExceedingSystemRAM = false
     }
-    try rig.cache(400.mebibytes)
+    // A fixed step has slack, so the budget would allow the new heap.
+    for _ in 0..<3 { try rig.cache(400.mebibytes) }
     try rig.allocate(250.mebibytes)
     rig.device.shouldFail = { isRefused && $0 == .makeHeap }
-    try rig.allocate(40.mebibytes)
+    try rig.allocate(20.mebibytes)
     #expect(rig.stats.held == 400.mebibytes)
   }
 

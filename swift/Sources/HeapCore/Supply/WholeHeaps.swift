@@ -19,6 +19,12 @@ struct WholeHeaps {
 
     let (request, policy, heldBefore) = (growth.request, growth.policy, ledger.counts.held)
     let smallest = request.size.roundedUp(to: traits.pageSize)
+    // A giant's heap that is in use cannot be released anyway, so its gap beats a new peak.
+    if let gap = growth.arena.free.blocks(atLeast: request.size).first(where: { !$0.heap.isEmpty }),
+      !budget.affordsHeap(of: smallest, replacing: store.emptyBytes, store, ledger)
+    {
+      return try claim(request, in: gap, &store, &ledger)
+    }
     let isUnderPressure = heldBefore + smallest > ledger.lowWatermark || growth.backing == .spill
     if policy.purgesBeforeGrowing || isUnderPressure {
       for arena in store.arenas { dissolveIdleBuffers(in: arena, &store) }
