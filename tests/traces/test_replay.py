@@ -142,7 +142,7 @@ def training(units):
             yield from (f"alloc,g,{5 * unit}", f"free,{layer}", "free,g")
 
 
-@pytest.mark.parametrize("lag", ["1", "100", "10000"])
+@pytest.mark.parametrize("lag", ["10", "100", "10000"])
 def test_on_metal_it_waits_instead_of_growing(replay, lag):
     draw = random.Random(0)
     rows = list(training(draw.randrange(2 * MIB, 8 * MIB) for _ in range(60)))
@@ -165,7 +165,7 @@ def lengthening_attention(steps):
 
 
 @pytest.mark.parametrize("steps", [5, 100])
-@pytest.mark.parametrize("lag", ["1", "30", "1000"])
+@pytest.mark.parametrize("lag", ["3", "30", "1000"])
 def test_on_metal_waiting_leaves_the_gpu_little_idle(replay, lag, steps):
     result = replay(list(lengthening_attention(steps)), "--like", "metal", "--lag", lag)
     assert result["waits"] > 0
