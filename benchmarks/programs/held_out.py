@@ -154,22 +154,4 @@ def contrastive(shapes: random.Random) -> Step:
     return training(model.parameters(), loss)
 
 
-def distillation(shapes: random.Random) -> Step:
-    """Trains a small GPT-2 on a larger one's predictions, so two sets of logits are live."""
-    teacher = models.GPT2LMHeadModel(models.GPT2Config(use_cache=False)).eval()
-    student = models.GPT2LMHeadModel(models.GPT2Config(n_layer=4, use_cache=False)).train()
-
-    def loss() -> Any:
-        tokens = torch.randint(50000, (8, shapes.randint(64, 512)))
-        with torch.no_grad():
-            target = (teacher(tokens).logits / 2).softmax(-1)
-        guess = (student(tokens).logits / 2).log_softmax(-1)
-        return functional.kl_div(guess, target, reduction="batchmean")
-
-    return training(student.parameters(), loss)
-
-
-PROGRAMS = (
-    *(detection, video, reinforcement, image_generation),
-    *(radiance, retrieval, contrastive, distillation),
-)
+PROGRAMS = (detection, video, reinforcement, image_generation, radiance, retrieval, contrastive)

@@ -103,7 +103,7 @@ public struct Policy: Sendable, Equatable {
   /// giant came back, the block would leave it no room there, and the heap could not be released.
   func wouldPin(_ heap: Ref<Heap>, with request: Request, held: Int) -> Bool {
     heapSizing == .geometric && request.kind.isLarge && heap.held > held / Tuning.giantDivisor
-      && heap.held > 2 * request.size
+      && request.size < heap.held / 3 * Tuning.giantsThirds
   }
 
   /// Whether a block is large enough that a poor place for it would show in the peak.

@@ -46,6 +46,9 @@ enum Tuning {
   /// A heap over this part of what is held is a giant's. Smaller ones waste little when pinned, and
   /// guarding them too would have far more heaps made again.
   static var giantDivisor: Int { 16 }
+  /// A block must fill this many thirds of such a heap. That keeps out the giant's own copy at half
+  /// the precision, which would strand the other half.
+  static var giantsThirds: Int { 2 }
   /// A new heap is this part of what is held. Its unused end then adds little to the peak. It
   /// must be well under a giant's, or the next request would shun it.
   static var heapDivisor: Int { 48 }

@@ -138,12 +138,12 @@ private struct Driver {
     for order in orders where Set(order).count == 4 {
       let rig = try Rig(like)
       // Beside this, the heap is no giant's, which smaller blocks would keep out of.
-      try rig.allocate(400.mebibytes)
+      try rig.allocate(800.mebibytes)
       try rig.cache(40.mebibytes)
       let blocks = try [4, 8, 12, 16].map { try rig.allocate($0.mebibytes) }
       for index in order { try rig.free(blocks[index]) }
       try rig.allocate(40.mebibytes)
-      #expect(rig.stats.committed == 440.mebibytes)
+      #expect(rig.stats.committed == 840.mebibytes)
     }
   }
 

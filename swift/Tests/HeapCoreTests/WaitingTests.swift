@@ -76,10 +76,15 @@ private struct Lagging {
     #expect(stats.waits == 0 && stats.peakHeld > stats.peakLive / 2 * 3)
   }
 
+  /// No busy buffer can serve a size that keeps rising, so a full command buffer holds 16 of them.
   @Test func earlyCommitsHoldLess() throws {
-    var program = try Lagging()
-    program.commitsEarly = false
-    #expect(try Lagging().train().peakHeld < program.train().peakHeld)
+    let peaks = try [true, false].map { commitsEarly in
+      var program = try Lagging()
+      program.commitsEarly = commitsEarly
+      for size in 64..<164 { try program.free(program.allocate(size.mebibytes)) }
+      return program.rig.stats.peakHeld
+    }
+    #expect(peaks[0] < peaks[1] / 2)
   }
 
   /// Each size is new, and far more than the work on it can pay a flush for.

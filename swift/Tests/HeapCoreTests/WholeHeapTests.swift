@@ -71,10 +71,18 @@ struct WholeHeapTests {
     #expect(rig.stats.peakHeld <= rig.stats.peakLive / 20 * 21)
   }
 
+  @Test func norDoesABlockOfHalfItsPrecision() throws {
+    let rig = try Rig(.metal)
+    try rig.cache(400.mebibytes)
+    try rig.allocate(210.mebibytes)
+    try rig.allocate(420.mebibytes)
+    #expect(rig.stats.peakHeld <= rig.stats.peakLive / 20 * 21)
+  }
+
   @Test func aGapBesideAGiantServesBeforeThePeakRises() throws {
     let rig = try Rig(.metal)
     try rig.cache(400.mebibytes)
-    try rig.allocate(250.mebibytes)
+    try rig.allocate(300.mebibytes)
     try rig.allocate(40.mebibytes)
     #expect(rig.stats.peakHeld == 400.mebibytes)
   }
@@ -86,10 +94,18 @@ struct WholeHeapTests {
     }
     // A fixed step has slack, so the budget would allow the new heap.
     for _ in 0..<3 { try rig.cache(400.mebibytes) }
-    try rig.allocate(250.mebibytes)
+    try rig.allocate(300.mebibytes)
     rig.device.shouldFail = { isRefused && $0 == .makeHeap }
     try rig.allocate(20.mebibytes)
     #expect(rig.stats.held == 400.mebibytes)
+  }
+
+  @Test func theExcessOfAPlainBufferExcusesNoCache() throws {
+    let rig = try Rig(.metal, traits: { $0.oneBlockPerHeap = true }, { _ in })
+    try rig.cache(400.mebibytes)
+    for block in try [210, 400].map({ try rig.allocate($0.mebibytes) }) { try rig.free(block) }
+    for size in [100, 150] { try rig.allocate(size.mebibytes) }
+    #expect(rig.stats.held <= rig.stats.peakLive)
   }
 
   @Test func anEmptyHeapStaysWhileThePeakHasRoomForIt() throws {
@@ -106,7 +122,7 @@ struct WholeHeapTests {
     let rig = try Rig(.metal)
     let (small, large) = (try rig.allocate(40.mebibytes), try rig.allocate(100.mebibytes))
     try rig.free(large)
-    try rig.free(try rig.allocate(60.mebibytes))
+    try rig.free(try rig.allocate(70.mebibytes))
     try rig.free(small)
     try rig.allocate(30.mebibytes)
     try rig.allocate(100.mebibytes)

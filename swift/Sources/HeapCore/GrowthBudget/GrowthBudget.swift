@@ -25,9 +25,11 @@ struct GrowthBudget: ~Copyable {
   private let costs: Costs
   private let pageSize: Int
   private let hasAliases: Bool
+  private let hasPlainBuffers: Bool
 
   init(traits: DeviceTraits, hasAliases: Bool) {
     (costs, pageSize, self.hasAliases) = (traits.costs, traits.pageSize, hasAliases)
+    hasPlainBuffers = traits.oneBlockPerHeap
   }
 
   /// Call it whenever more is used.
@@ -58,7 +60,11 @@ struct GrowthBudget: ~Copyable {
   )
     -> Bool
   {
-    let needed = max(peak.bytes, store.used - ledger.counts.inFlight + size)
+    var needed = max(peak.bytes, store.used - ledger.counts.inFlight + size)
+    // A plain buffer may be twice its request, and that excess is no need.
+    if hasPlainBuffers {
+      needed = min(needed, max(ledger.counts.peakLive, ledger.counts.live + size))
+    }
     let slack = min(slack(over: needed, store, ledger), mostHeapSlack(over: needed))
     return ledger.counts.held - empty + size <= needed + slack
   }

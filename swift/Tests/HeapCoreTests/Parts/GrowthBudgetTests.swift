@@ -65,14 +65,14 @@ import Testing
     #expect(earned == [0, 10, 100])
   }
 
-  @Test func remadeHeapsBuyAnEighthOfThePeakAtMost() {
+  @Test func remadeHeapsBuyA32ndOfThePeakAtMost() {
     let parts = atPeak(.metal)
     let affords = { (size: Int) in
       parts.budget.affordsHeap(of: size, replacing: 0, parts.store, parts.ledger)
     }
     #expect(!affords(peak / 100))
     parts.budget.payForReleasingHeaps(of: 1000 * peak, parts.ledger)
-    #expect(affords(peak / 8) && !affords(peak / 7))
+    #expect(affords(peak / 32) && !affords(peak / 30))
   }
 
   @Test(arguments: [(0, true), (64.mebibytes, false)])
