@@ -19,7 +19,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 def growing_owners(trace: Trace, handovers: Handovers, last_event: int) -> dict[Owner, Share]:
-    holders = _Holders(lambda number: (trace.owner(number), trace.in_pass.get(number, False)))
+    holders = _Holders(
+        lambda number: (_judged_as(trace.owner(number)), trace.in_pass.get(number, False))
+    )
     shares = _growing(trace, last_event, handovers.last_owners, holders, lambda key: key)
     return added_up(shares, lambda key: key[0])
 
@@ -32,6 +34,11 @@ def growing_sizes(trace: Trace, last_event: int) -> dict[int, Share]:
         _Holders(int),
         lambda size: (Owner(f"{size} bytes"), False),
     )
+
+
+def _judged_as(owner: Owner) -> Owner:
+    """Weights learn their modules' names late, which would part a line's newest from the rest."""
+    return owner._replace(module="") if owner.place and owner.role == "weight" else owner
 
 
 class _Holders(Generic[_Key]):
