@@ -1,1 +1,1 @@
-"""Benchmarks that need the checkout. docs/benchmarks.md has the commands and the method."""
+"""Benchmarks that need the checkout. README.md has the commands and the method."""
