@@ -70,13 +70,12 @@ std::string largest_lines(const std::vector<Holder>& holders, bool is_growth) {
   for (const auto& [total, largest, owner] : lines) {
     text += "\n  " + (owner->stack.empty() ? "unknown" : owner->place()) + "  " +
             as_size(total.bytes) + " in " + std::to_string(total.blocks) +
-            (total.blocks == 1 ? " block (" : " blocks (") +
-            (largest < total.bytes ? "largest part: " : "") +
+            (total.blocks == 1 ? " block" : " blocks") +
+            (largest < total.bytes ? ", of which the largest part is" : "") + "\n    " +
             kRoleNames[static_cast<size_t>(owner->role)];
     for (const std::string* detail : {&owner->operator_name, &owner->module}) {
       if (!detail->empty()) text += ", " + *detail;
     }
-    text += ")";
   }
   return text;
 }
