@@ -9,7 +9,11 @@ import pytest
 from metalheap._torch import default_device
 from support import ROOT, build_c_program, run_python
 
-PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    ROOT / "benchmarks/README.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+]
 FENCE = re.compile(r"(?:<!-- needs: (\w+) -->\n)?```(python|c)\n(.*?)```", re.S)
 EXAMPLES = [
     pytest.param(*match.groups(), id=f"{page.stem}-{number}")

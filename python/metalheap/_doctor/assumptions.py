@@ -1,4 +1,4 @@
-"""What metalheap assumes of Metal and could not try without a Mac. docs/metal.md lists them."""
+"""What is assumed of Metal, untried without a Mac. docs/internals/metal.md lists them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""torch.mps, served by the Metal device. docs/metal.md explains the swap."""
+"""torch.mps, served by the Metal device. docs/internals/metal.md explains the swap."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,4 @@
-"""The torch headers that the MPS swap was checked against. docs/metal.md says how to add more."""
+"""The torch headers that the MPS swap was checked against. See docs/internals/metal.md."""
 
 import hashlib
 from pathlib import Path

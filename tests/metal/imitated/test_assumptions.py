@@ -59,5 +59,7 @@ def test_a_broken_assumption_is_found(check, gpu, monkeypatch):
 
 
 def test_the_manual_lists_every_check():
-    listed = re.findall(r"^\| `([a-z ]+)` \|", (ROOT / "docs/metal.md").read_text(), re.MULTILINE)
+    listed = re.findall(
+        r"^\| `([a-z ]+)` \|", (ROOT / "docs/internals/metal.md").read_text(), re.MULTILINE
+    )
     assert {check.__name__.replace("_", " ") for check in CHECKS} <= set(listed)
