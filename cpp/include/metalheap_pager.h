@@ -62,6 +62,9 @@ void mh_pager_end(mh_allocator* allocator, mh_stream stream, uint32_t name, mh_u
 /* The program has mapped a file, privately and so that it can write. */
 void mh_pager_note_mapping(mh_allocator* allocator, uint64_t size);
 
+/* In the parent, once every lock that the fork held is free. */
+void mh_pager_note_fork(mh_allocator* allocator);
+
 /* The storage at `address`, whose origin was a file, is gone. */
 void mh_pager_forget_mapping(mh_allocator* allocator, void* address);
 

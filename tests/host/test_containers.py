@@ -102,24 +102,28 @@ def test_a_child_can_rewrite_more_than_ram_holds(run):
     """)
 
 
-def test_one_operator_can_rewrite_more_mapped_weights_than_ram_holds(spill_dir):
-    """As a fused optimiser does. Each weight alone would fit."""
+@pytest.mark.parametrize(("count", "has_worker"), [(24, False), (10, True)])
+def test_one_operator_can_rewrite_mapped_weights_that_ram_cannot_hold(spill_dir, count, has_worker):
+    """As a fused optimiser does. Each alone would fit. So would all ten, but not twice."""
     if reason := cgroups.why_absent():
         pytest.skip(reason)
-    program = """
+    program = f"""
         import sys, tempfile, torch, metalheap
         from benchmarks.cgroups import join
+        from host_forks import are_all, waiting
         from support import MIB
 
         torch.set_num_threads(1)
+        metalheap._torch.load_backend("cpu").build()
+        join(sys.argv[2])
+        metalheap.install("cpu", spill_dir=sys.argv[1])
         with tempfile.NamedTemporaryFile(dir=sys.argv[1]) as file:
             file.truncate(16 * MIB)
-            metalheap._torch.load_backend("cpu").build()
-            join(sys.argv[2])
-            metalheap.install("cpu", spill_dir=sys.argv[1])
-            weights = [torch.from_file(file.name, size=4 * MIB) for _ in range(24)]
+            weights = [torch.from_file(file.name, size=4 * MIB) for _ in range({count})]
         torch._foreach_add_(weights, 1)
-        assert all(weight.min() == weight.max() == 1 for weight in weights)
+        finish = waiting(lambda: are_all(weights, 1)) if {has_worker} else lambda: True
+        torch._foreach_add_(weights, 1)
+        assert are_all(weights, 2) and finish()
     """
     with cgroups.memory_cgroup(256 * MIB) as cgroup:
         run_python(program, spill_dir, cgroup)

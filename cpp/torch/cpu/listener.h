@@ -17,12 +17,13 @@ class Listener {
   static constexpr bool kNeedsTensors = true;
 
   static void enable(mh_allocator* heap, bool is_wanted) {
+    heap_ = heap;
     if (!foreign_) {
       foreign_ = new paging::ForeignStorages;
       // This makes the switch, which the pager would otherwise do under its lock.
       observe(nullptr, false);
+      pthread_atfork(nullptr, [] { mh_pager_note_fork(heap_); }, nullptr);
     }
-    heap_ = heap;
     const mh_pager_client client{nullptr, &observe, nullptr, nullptr, nullptr};
     mh_pager_connect(heap, is_wanted ? &client : nullptr);
   }

@@ -82,6 +82,13 @@ public func mh_pager_note_mapping(_ allocator: OpaquePointer!, _ size: UInt64) {
 #if compiler(>=6.3)
   @c @implementation
 #else
+  @_cdecl("mh_pager_note_fork")
+#endif
+public func mh_pager_note_fork(_ allocator: OpaquePointer!) { pager(of: allocator)?.noteFork() }
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
   @_cdecl("mh_pager_forget_mapping")
 #endif
 public func mh_pager_forget_mapping(

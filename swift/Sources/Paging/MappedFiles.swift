@@ -23,6 +23,8 @@ struct MappedFiles {
 
   func contains(_ address: Address) -> Bool { mappings[address] != nil }
 
+  func anonymousBytes(at address: Address) -> Int { mappings[address]?.anonymous ?? 0 }
+
   mutating func add(_ address: Address, size: Int, isPrivate: Bool) {
     mappings[address] = Mapping(size: size, isPrivate: isPrivate)
     bytes += size

@@ -97,6 +97,11 @@ public final class Pager: @unchecked Sendable {
     if !isInChild { lock.holding { state.noteNewMapping(of: size) } }
   }
 
+  /// In the parent, for which writing a page that it has written before takes RAM again.
+  public func noteFork() {
+    if !isInChild { lock.holding { state.lookAtLimit() } }
+  }
+
   /// The allocator's settings have changed, which may have brought its limit near.
   public func noteNewSettings() {
     guard !isInChild else { return }
@@ -123,15 +128,14 @@ public final class Pager: @unchecked Sendable {
   /// Readies the blocks that have a file behind them.
   private func prepareWrites(_ uses: [Use]) {
     guard !uses.isEmpty else { return }
-    let held = lock.holding { state.anonymousMappedBytes }
-    for use in uses {
-      if use.origin == .file {
-        guard lock.holding({ state.needsSpillFile(toWrite: use, held: held) }),
-          allocator.adopt(use.bytes)
-        else { continue }
-        lock.holding { state.noteAdoption(of: use) }
-      } else if use.isWhole, lock.holding({ state.entry(at: use.address)?.isClean == true }) {
-        // Its pages are closed to writing, so they would fault in any case.
+    let mapped = uses.filter { $0.origin == .file }
+    for use in lock.holding({ state.mappingsToAdopt(before: mapped) })
+    where allocator.adopt(use.bytes) {
+      lock.holding { state.noteAdoption(of: use) }
+    }
+    for use in uses where use.origin != .file && use.isWhole {
+      // Its pages are closed to writing, so they would fault in any case.
+      if lock.holding({ state.entry(at: use.address)?.isClean == true }) {
         allocator.mapAfresh(use.address)
       }
     }

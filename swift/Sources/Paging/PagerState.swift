@@ -54,7 +54,7 @@ struct PagerState {
     guard !isObserving, client != nil else { return }
     let counts = catchUp().counts
     var rings = gate.alarm.rings(at: counts.live + more, limit: counts.limit)
-    if rings, gate.writableBytes > 0 {
+    if gate.writableBytes > 0, counts.live + more + gate.writableBytes > counts.limit {
       countMappings(isUrgent: true)
       var alarm = gate.alarm
       alarm.beside += counts.limit / Tuning.recountDivisor
@@ -232,6 +232,8 @@ struct PagerState {
   }
 
   private mutating func meet(_ use: inout Use, _ outlook: Allocator.Outlook) -> BlockID? {
+    // On the host, a read of a small part is not worth looking a block up.
+    guard files == nil || use.isWhole || use.isWritten else { return nil }
     // Until a file backs something, a kernel has nothing to be told.
     let isIdle = files != nil && outlook.counts.spilled == 0 && mappedFiles.isEmpty
     if isIdle && (use.isNew || (try? allocator.describe(use.address)) != nil) { return nil }
@@ -284,24 +286,39 @@ struct PagerState {
     guard size > Tuning.largestUnwatched, client != nil else { return }
     mappings?.forgetMappings()
     gate.writableBytes = min(gate.writableBytes + size, unlimited)
-    guard !isObserving else { return }
+    lookAtLimit()
+  }
+
+  /// Mappings that have been written meanwhile have lowered it.
+  mutating func lookAtLimit() {
+    guard !isObserving, gate.writableBytes > 0 else { return }
     allocator.updateLimit()
     observeIfNear()
   }
 
-  var anonymousMappedBytes: Int { mappedFiles.anonymousBytes }
-
-  /// Counts a write to a mapping, and says whether that should get a spill file first. `held` is
-  /// `anonymousMappedBytes` before the operator, none of whose writes the kernel has seen yet.
-  mutating func needsSpillFile(toWrite use: Use, held: Int) -> Bool {
-    let (device, before, limit) = (mappings, mappedFiles.anonymousBytes, catchUp().counts.limit)
-    let isNotable = mappedFiles.willWrite(use, limit: limit) {
-      device?.writtenBytes(in: use.bytes) ?? use.size
+  /// Counts an operator's writes to mappings, and returns those that need a spill file first.
+  mutating func mappingsToAdopt(before writes: [Use]) -> [Use] {
+    guard let mappings, !writes.isEmpty else { return [] }
+    let (held, limit) = (mappedFiles.anonymousBytes, catchUp().counts.limit)
+    var seen: Set<Address> = []
+    let notable = writes.filter { use in
+      mappedFiles.willWrite(use, limit: limit) { mappings.writtenBytes(in: use.bytes) }
+        && seen.insert(use.address).inserted
     }
-    guard isNotable else { return false }
-    if let block = use.block { planner.residency.setMethods(of: block, to: []) }
-    let after = mappedFiles.anonymousBytes
-    return after > allocator.roomBesideHeaps(held: held, afresh: after > before)
+    guard !notable.isEmpty else { return [] }
+    var needed = mappedFiles.anonymousBytes
+    for use in notable {
+      if let block = use.block { planner.residency.setMethods(of: block, to: []) }
+      // A forked child would keep the old pages, and this process get new ones.
+      if mappings.isSharedWithChild(use.bytes) {
+        needed += mappedFiles.anonymousBytes(at: use.address)
+      }
+    }
+    var excess = needed - allocator.roomBesideHeaps(held: held, afresh: needed > held)
+    return notable.filter { use in
+      defer { excess -= mappedFiles.anonymousBytes(at: use.address) }
+      return excess > 0
+    }
   }
 
   mutating func noteAdoption(of use: Use) {
@@ -317,8 +334,7 @@ struct PagerState {
       use.origin = .other
       return false
     }
-    guard !use.isNew, use.isWhole || use.isWritten,
-      let backing = mappings.backing(of: use.bytes, isUrgent: use.isWritten)
+    guard !use.isNew, let backing = mappings.backing(of: use.bytes, isUrgent: use.isWritten)
     else { return false }
     use.origin = backing == .other ? .other : .file
     if backing == .other { return false }

@@ -53,6 +53,8 @@ public protocol Adopting: FileSpilling {
   func forgetMappings()
   /// How much of one has been written.
   func writtenBytes(in bytes: Range<Address>) -> Int
+  /// Whether a forked child has those written pages too, going by a sample.
+  func isSharedWithChild(_ bytes: Range<Address>) -> Bool
 }
 
 /// What lies behind memory that is not the allocator's.

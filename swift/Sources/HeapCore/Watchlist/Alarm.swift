@@ -7,7 +7,7 @@ public struct Alarm: Sendable {
   public var live: Int
   /// And up to this share of the limit, whatever that is by then.
   public var share: Double
-  /// Memory outside the heaps that counts against the limit too.
+  /// Memory outside the heaps that counts towards passing the limit.
   public var beside: Int
 
   public init(live: Int, share: Double, beside: Int) {
@@ -15,6 +15,6 @@ public struct Alarm: Sendable {
   }
 
   public func rings(at bytes: Int, limit: Int) -> Bool {
-    bytes + beside > limit || bytes >= live && Double(bytes + beside) > share * Double(limit)
+    bytes + beside > limit || bytes >= live && Double(bytes) > share * Double(limit)
   }
 }

@@ -60,6 +60,12 @@
       return count < 0 ? bytes.count : Int(count)
     }
 
+    public func isSharedWithChild(_ bytes: Range<Address>) -> Bool {
+      let page = System.smallPageSize
+      let middle = (Int(bytes.lowerBound) + bytes.count / 2).roundedDown(to: page)
+      return system.withPagemap { sys_anonymous_bytes($0, Address(middle), page, true) > 0 }
+    }
+
     public func adopt(_ bytes: Range<Address>) throws(DeviceError) {
       try adoptions.adopt(bytes, in: spill.folder)
     }
