@@ -12,6 +12,18 @@ from metalheap._bench.runner import Workload
 from metalheap._torch.compiler import PACKAGE
 
 
+def compile_program(source: Path, folder: str, package: Path = PACKAGE) -> str:
+    program = f"{folder}/{source.stem}"
+    command = [
+        *shlex.split(os.environ.get("CC", "cc")),
+        *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-pthread", str(source)),
+        *(f"-I{package / 'include'}", f"-L{package}", f"-Wl,-rpath,{package}"),
+        *("-lmetalheap", "-o", program),
+    ]
+    subprocess.run(command, check=True)
+    return program
+
+
 def c_workload(source: Path, name: str, scale: float) -> Workload:
     """The program takes the name, the scale and the peer, and prints lines as a worker does."""
 
@@ -19,14 +31,7 @@ def c_workload(source: Path, name: str, scale: float) -> Workload:
         peer = process.peer
         package = Path(peer.build, "metalheap") if peer.build else PACKAGE
         with tempfile.TemporaryDirectory() as folder:
-            program = f"{folder}/{source.stem}"
-            command = [
-                *shlex.split(os.environ.get("CC", "cc")),
-                *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-pthread", str(source)),
-                *(f"-I{package / 'include'}", f"-L{package}", f"-Wl,-rpath,{package}"),
-                *("-lmetalheap", "-o", program),
-            ]
-            subprocess.run(command, check=True)
+            program = compile_program(source, folder, package)
             arguments = [name, str(scale), METALHEAP if peer.is_metalheap else peer.name]
             process.ask("os:execvp", file=program, args=[program, *arguments])
 

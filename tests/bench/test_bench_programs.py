@@ -107,6 +107,11 @@ def test_the_slow_path_is_timed_at_both_sizes_on_every_device(tmp_path):
     assert all(len(row["metalheap"][0].steps) == 2 for row in rows.values())
 
 
+def test_planning_replays_about_what_does_not_fit():
+    cells = run_module("benchmarks.planning", "--operators", 1000).splitlines()[-1].split("|")
+    assert 500 <= int(cells[2]) <= 600
+
+
 def test_replay_speed_has_a_row_for_each_command():
     text = run_module("benchmarks.replay_speed", "--events", 3000)
     assert text.count(" 3,000 |") >= 4

@@ -1,0 +1,1 @@
+"""What it costs to choose which tensors to recompute."""
