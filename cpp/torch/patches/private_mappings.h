@@ -5,7 +5,7 @@
 
 #include <dlfcn.h>
 
-#include "imports.h"
+#include "../addresses/images_elf.h"
 #include "slots.h"
 
 namespace metalheap::patches {
@@ -21,10 +21,11 @@ class PrivateMappings {
     if (!dladdr1(code, &info, reinterpret_cast<void**>(&library), RTLD_DL_LINKMAP)) return false;
     listener_ = listener;
     bool has_replaced = false;
-    for_each_import(library->l_addr, library->l_ld, [&](std::string_view name, void** slot) {
-      if (name != "mmap" && name != "mmap64") return;
-      has_replaced |= replace(slot, reinterpret_cast<void*>(&map));
-    });
+    addresses::read_imports(library->l_addr, library->l_ld,
+                            [&](std::string_view name, void** slot) {
+                              if (name != "mmap" && name != "mmap64") return;
+                              has_replaced |= replace(slot, reinterpret_cast<void*>(&map));
+                            });
     return has_replaced;
   }
 
