@@ -33,7 +33,7 @@ class TrainerJob:
 def gpt2(length: Length) -> TrainerJob:
     with torch.device("cuda"):
         config = GPT2Config(n_embd=1024, n_layer=24, n_head=16, use_cache=False)
-        return TrainerJob(GPT2LMHeadModel(config), length)  # type: ignore[no-untyped-call]
+        return TrainerJob(GPT2LMHeadModel(config), length)
 
 
 def lora(length: Length) -> Job:
@@ -49,13 +49,15 @@ def lora(length: Length) -> Job:
 
 
 def bert_on_cpu(length: Length) -> Job:
-    model = BertForSequenceClassification(BertConfig())  # type: ignore[no-untyped-call]
+    model = BertForSequenceClassification(BertConfig())
     labels = torch.randint(2, (8,))
     return Job(model, lambda: model(torch.randint(30000, (8, length())), labels=labels).loss)
 
 
 def t5(length: Length) -> Job:
-    model = T5ForConditionalGeneration(T5Config(decoder_start_token_id=0, use_cache=False))
+    config = T5Config(use_cache=False)
+    config.decoder_start_token_id = config.pad_token_id
+    model = T5ForConditionalGeneration(config)
 
     def forward() -> Any:
         source = torch.randint(32000, (8, length()))
@@ -65,7 +67,7 @@ def t5(length: Length) -> Job:
 
 
 def convnext(side: Length) -> Job:
-    model = ConvNextForImageClassification(ConvNextConfig())  # type: ignore[no-untyped-call]
+    model = ConvNextForImageClassification(ConvNextConfig())
     labels = torch.randint(2, (24,))
     return Job(model, lambda: model(torch.randn(24, 3, *[side()] * 2), labels=labels).loss)
 

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import os
-import threading
 
 import torch
 from harness import DEVICE, ON_GPU, ROWS, WIDTH, batch, crowd, gradients, layers
@@ -37,15 +36,16 @@ def a_result_written_through_its_address():
     return gradients(hidden.sum(), model)
 
 
-def a_result_written_through_dlpack_after_its_drop():
-    model = layers()
-    early = model[0](batch())
-    loss = model[1:](early).sum()
+def results_written_through_dlpack_after_their_drop():
+    model, results = layers(), [batch()]
+    for layer in model:
+        results.append(layer(results[-1]))
     crowd()
-    alias = torch.from_dlpack(early.detach())
+    aliases = [torch.from_dlpack(each.detach()) for each in results[1:12]]
     crowd()
-    alias.mul_(3)
-    return gradients(loss, model)
+    for alias in aliases:
+        alias.mul_(3)
+    return gradients(results[-1].sum(), model)
 
 
 def a_result_written_by_an_operator_that_nobody_hears():
@@ -89,35 +89,38 @@ def a_saved_tensor_changed_in_place():
         return [str(error), early]
 
 
-def a_bias_that_changes():
-    return _with_a_change(lambda model, _: lambda: model[2].bias.add_(1))
+def biases_that_change():
+    return _with_a_change(lambda model, _: lambda: [each.bias.add_(1) for each in model[::2]])
 
 
-def a_bias_written_through_its_address():
+def biases_written_through_their_addresses():
     def prepare(model, _):
-        address = model[2].bias.data_ptr()
-        return lambda: _fill_at(address, 64)
+        addresses = [each.bias.data_ptr() for each in model[::2]]
+        return lambda: [_fill_at(address, 64) for address in addresses]
 
     return _with_a_change(prepare)
 
 
 def a_large_input_that_nothing_saved():
-    model, shift = layers(), batch()
-    loss = model(model[0](batch()) + shift).square().sum()
+    model, hidden, shift = layers(), batch(), batch()
+    for layer in model:
+        hidden = layer(hidden + shift)
     crowd()
     shift.zero_()
-    return gradients(loss, model)
+    return gradients(hidden.square().sum(), model)
 
 
-def a_weight_written_through_data():
-    return _with_a_change(lambda model, _: lambda: model[2].weight.data.mul_(2))
+def weights_written_through_data():
+    return _with_a_change(
+        lambda model, _: lambda: [each.data.mul_(2) for each in model.parameters()]
+    )
 
 
-def a_weight_whose_address_is_taken_and_written():
+def weights_whose_addresses_are_taken_again_and_written():
     def prepare(model, _):
         for each in model.parameters():
             each.data_ptr()
-        return lambda: _fill_at(model[2].weight.data_ptr())
+        return lambda: [_fill_at(each.weight.data_ptr()) for each in model[::2]]
 
     return _with_a_change(prepare)
 
@@ -130,20 +133,23 @@ def an_input_written_through_an_old_address():
     return _with_a_change(prepare)
 
 
-def a_weight_that_is_replaced():
+def weights_that_are_replaced():
     def prepare(model, _):
-        return lambda: setattr(model[2].weight, "data", torch.ones_like(model[2].weight))
+        return lambda: [setattr(each, "data", each / 2) for each in model.parameters()]
 
     return _with_a_change(prepare)
 
 
-def a_storage_that_is_freed_and_filled_again():
-    def prepare(model, _):
-        weight = model[2].weight
-        storage, size = weight.untyped_storage(), weight.nbytes
-        return lambda: (storage.resize_(0), crowd(), storage.resize_(size), weight.data.fill_(0.01))
+def storages_that_are_freed_and_filled_again():
+    def shard(weights):
+        for weight in weights:
+            weight.untyped_storage().resize_(0)
+        crowd()
+        for weight in weights:
+            weight.untyped_storage().resize_(weight.nbytes)
+            weight.data.fill_(0.01)
 
-    return _with_a_change(prepare)
+    return _with_a_change(lambda model, _: lambda: shard([each.weight for each in model[::2]]))
 
 
 @contextlib.contextmanager
@@ -154,15 +160,13 @@ def _restoring(get, put):
 
 
 def the_number_of_threads_changes():
-    model, inputs = layers(), batch()
-    wide = torch.randn(16, 1 << 16, device=DEVICE, requires_grad=True)
-    # Threads share out the sums, of which there are few.
-    product = torch.mm(wide, wide.T).sum() * inputs
-    loss = model(product.tanh() + inputs.sum() * 1e-3).square().sum()
+    """Each thread's share ends in a few elements that are not vectorised, and round otherwise."""
+    inputs = batch().flatten()[:-37].clone()
+    results = [(inputs * (step / 9)).sigmoid() for step in range(1, 25)]
     crowd()
     with _restoring(torch.get_num_threads, torch.set_num_threads) as put:
-        put(1)
-        return gradients(loss, model)
+        put(3)
+        return [each.clone() for each in results]
 
 
 def the_precision_of_products_changes():
@@ -236,41 +240,29 @@ def on_cpu_a_result_written_by_numpy():
     return gradients(loss, model)
 
 
-def on_cpu_arrays_under_an_input_and_a_weight():
+def on_cpu_arrays_under_an_input_and_weights():
     def prepare(model, inputs):
-        arrays = [
-            inputs.numpy(),
-            model[2].weight.detach().numpy(),
-            model[4].weight.detach().numpy().copy(),
-        ]
-        model[4].weight.data = torch.from_numpy(arrays[2])
+        arrays = [inputs.numpy(), *(each.weight.detach().numpy() for each in model[::4])]
+        for layer in model[2::4]:
+            arrays.append(layer.weight.detach().numpy().copy())
+            layer.weight.data = torch.from_numpy(arrays[-1])
         return lambda: [array.fill(0.01) for array in arrays]
 
     return _with_a_change(prepare)
 
 
-def on_cpu_another_thread_draws_random_numbers():
-    """Which masks it gets is a race, so it checks the gradients against those that it got."""
-    stop, state = threading.Event(), torch.get_rng_state()
+def on_cpu_a_number_is_drawn_just_as_dropout_begins():
+    """As another thread could, though here it happens every time."""
 
-    def draw():
-        while not stop.is_set():
-            torch.rand(1)
+    def draw_first(tensor, chance=0.5, *, generator=None):
+        torch.rand(1)
+        with torch._C._AutoDispatchBelowAutograd():
+            return tensor.bernoulli_(chance, generator=generator)
 
-    inputs = [batch().requires_grad_() for _ in range(3)]
-    drawer = threading.Thread(target=draw)
-    drawer.start()
-    outputs = [torch.dropout(each.sin().sin(), 0.5, True) for each in 4 * inputs]
-    masks = [each != 0 for each in outputs]
-    crowd()
-    slopes = [
-        torch.autograd.grad(each.sum(), leaf)[0] != 0
-        for each, leaf in zip(outputs, 4 * inputs, strict=True)
-    ]
-    stop.set()
-    drawer.join()
-    torch.set_rng_state(state)
-    return [str(list(map(torch.equal, masks, slopes)))]
+    model = layers(8, torch.nn.Dropout)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("bernoulli_.float", draw_first, "AutogradCPU")
+        return gradients(model(batch()).square().sum(), model)
 
 
 def on_cpu_a_fork_while_tensors_are_dropped():

@@ -218,14 +218,15 @@ def a_forward_pass_without_a_backward_one():
     return _train(model, steps=1)
 
 
-def an_activation_that_outlives_its_weights():
+def activations_that_outlive_their_weights():
     model = layers()
-    early = model[:3](batch())
-    loss = functional.mse_loss(model[3:](early), batch())
-    gradients(loss, model)
+    results = [batch()]
+    for layer in model:
+        results.append(layer(results[-1]))
+    gradients(functional.mse_loss(results[-1], batch()), model)
     crowd()
     torch.optim.SGD(model.parameters(), 10).step()
-    return [early]
+    return results
 
 
 def saving_and_copying_an_activation():
