@@ -160,9 +160,9 @@ def _restoring(get, put):
 
 
 def the_number_of_threads_changes():
-    """Each thread's share ends in a few elements that are not vectorised, and round otherwise."""
-    inputs = batch().flatten()[:-37].clone()
-    results = [(inputs * (step / 9)).sigmoid() for step in range(1, 25)]
+    """Each thread sums its own rows for the mean."""
+    inputs = batch()
+    results = [torch.nn.functional.batch_norm(inputs, None, None, training=True) for _ in range(16)]
     crowd()
     with _restoring(torch.get_num_threads, torch.set_num_threads) as put:
         put(3)
