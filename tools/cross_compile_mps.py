@@ -52,8 +52,8 @@ def unpack(wheel: Path, folder: Path) -> Path:
 
 
 def link_stub_of_libmetalheap(folder: Path) -> None:
-    """The real library needs Apple's Swift, but linking needs only the names in the header."""
-    header = (ROOT / "cpp/include/metalheap.h").read_text()
+    """The real library needs Apple's Swift, but linking needs only the names in the headers."""
+    header = "".join(path.read_text() for path in (ROOT / "cpp/include").glob("*.h"))
     names = sorted(set(re.findall(r"^\S.*\b(mh_\w+)\(", header, re.MULTILINE)))
     source = folder / "stub.c"
     source.write_text("".join(f"void {name}(void) {{}}\n" for name in names))

@@ -28,6 +28,12 @@ inline bool is_plain(const at::TensorBase& tensor) {
          inner.layout() == c10::kStrided;
 }
 
+// Another class of tensor has its own accessors, which nobody hears.
+inline bool has_usual_class(const at::TensorBase& tensor) {
+  const c10::TensorImpl& inner = *tensor.unsafeGetTensorImpl();
+  return typeid(inner) == typeid(c10::TensorImpl);
+}
+
 inline bool is_watched(c10::StorageImpl* storage, c10::DeviceType type) {
   return storage && storage->device_type() == type && address_of(*storage) &&
          storage->sym_nbytes().maybe_as_int() > int64_t{kLargestUnwatched};

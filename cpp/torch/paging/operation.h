@@ -114,10 +114,9 @@ class Operation {
     bool is_held = false;
   };
 
-  // Another class of tensor has its own accessors, which nobody hears.
   const c10::Storage* watched(const at::TensorBase& tensor) {
     const c10::Storage* storage = operators::watched_storage(tensor, backend_.type());
-    if (storage && typeid(*tensor.unsafeGetTensorImpl()) != typeid(c10::TensorImpl)) {
+    if (storage && !operators::has_usual_class(tensor)) {
       distrust("used with a subclass, or a sparse or nested tensor");
     }
     return storage;

@@ -129,7 +129,7 @@ class Operation {
       operators::for_each_tensor(input, [&](const at::TensorBase& tensor) {
         if (!storage_of(tensor)) return;
         if (backend_.follows(storage_of(tensor).unsafeGetStorageImpl())) {
-          are_ordered &= typeid(*tensor.unsafeGetTensorImpl()) == typeid(c10::TensorImpl);
+          are_ordered &= operators::has_usual_class(tensor);
         }
         // A GPU's copy to or from the CPU is in order with the GPU's other work, but not the CPU's.
         const c10::Device device = storage_of(tensor).device();

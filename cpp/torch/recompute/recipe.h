@@ -18,8 +18,7 @@ inline const c10::Storage& storage_of(const at::TensorBase& tensor) {
 
 // Its storage, sizes and type are all that there is to it, and its accessors are heard.
 inline bool is_ordinary(const at::TensorBase& tensor) {
-  return operators::is_plain(tensor) && storage_of(tensor) &&
-         typeid(*tensor.unsafeGetTensorImpl()) == typeid(c10::TensorImpl);
+  return operators::is_plain(tensor) && storage_of(tensor) && operators::has_usual_class(tensor);
 }
 
 class Recipe {
