@@ -64,12 +64,11 @@ struct ThrashWatch {
 extension Allocator {
   /// For the background thread. It costs a job that is not paging nothing.
   func watchForThrashing(atMillisecond now: Int) {
-    guard let meter = abilities.diskMeter else { return }
     let (isDue, live, paged) = lock.holding {
       let paged = ledger.counts.spilled + (abilities.adopting?.adoptedBytes ?? 0)
       return (paged > 0 && thrashWatch.isDue(at: now), ledger.counts.live, paged)
     }
-    guard isDue else { return }
+    guard isDue, let meter = abilities.diskMeter else { return }
     let use = meter.diskUse()
     let news = lock.holding { thrashWatch.look(at: now, use: use, live: live, paged: paged) }
     if let news { warn(news) }

@@ -83,13 +83,14 @@ struct Footprint: ~Copyable {
   }
 
   /// True the first time.
-  private mutating func notePlace(of block: Ref<Block>) -> Bool {
+  private func notePlace(of block: Ref<Block>) -> Bool {
     let mixed =
       (block.address &* 0x9E37_79B9_7F4A_7C15 &+ UInt(block.size)) &* 0xBF58_476D_1CE4_E5B9
     let place = Int(mixed >> UInt(64 - Self.placeBits))
     let bit = UInt64(1) << (place & 63)
-    defer { places[place >> 6] |= bit }
-    return places[place >> 6] & bit == 0
+    let earlier = places[place >> 6]
+    places[place >> 6] = earlier | bit
+    return earlier & bit == 0
   }
 
   /// Cached pages would stay in RAM under a sparse block, and small ones would slow a dense one.
