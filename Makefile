@@ -53,7 +53,7 @@ format: build
 	swift format --in-place --parallel $(shell git ls-files '*.swift')
 
 # What CI runs on Linux beside the tests. Each keeps one core busy, so use `make -j`.
-checks: check-wheel check-thread lint check-macos
+checks: check-thread lint check-macos
 
 check-wheel: build
 	PYTHON=python tools/check-wheel $(WHEEL)

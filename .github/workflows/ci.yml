@@ -30,6 +30,7 @@ jobs:
       - uses: actions/checkout@v5
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
+      - run: make check-wheel
 
   oldest-swift:
     name: Linux, Swift 6.0
