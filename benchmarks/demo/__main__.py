@@ -104,7 +104,7 @@ def main() -> int:
         default="google-bert/bert-base-uncased",
         help="a BERT on the hub, or a folder (default: %(default)s)",
     )
-    parser.add_argument("--steps", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--steps", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--batch", type=int, default=6, help="long reviews (default: %(default)s)")
     args = parser.parse_args()
     if min(args.steps, args.batch) < 1:
