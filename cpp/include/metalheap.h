@@ -3,6 +3,7 @@
  * Every function may be called from any thread, and in a forked child for the host device. A GPU
  * does not survive a fork: there a child may read and clean up, but never reaches the device, and
  * a call that needs it fails with MH_DEVICE_ERROR.
+ * None may be called from a signal handler.
  * A failed call changes no live block, and mh_last_error() then names the cause.
  * Structs start with their own size and only ever grow at the end. Set struct_size to sizeof,
  * and leave a field zero for its default. */
@@ -116,7 +117,8 @@ mh_status mh_allocate(mh_allocator* allocator, size_t size, mh_stream stream, mh
 mh_status mh_allocate_at(mh_allocator* allocator, void* address, size_t size, mh_stream stream,
                          mh_pool pool);
 
-/* Work already queued on the block's stream may still use it. NULL is allowed. */
+/* Work already queued on the block's stream may still use it. NULL is allowed. A double free is an
+ * error, but cannot be seen once the address has been handed out again. */
 mh_status mh_free(mh_allocator* allocator, void* address);
 
 /* Frees a block that work unknown to the device still uses. It is in flight until mh_complete. */

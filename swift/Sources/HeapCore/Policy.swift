@@ -33,7 +33,8 @@ public struct Policy: Sendable, Equatable {
     name: .adaptive, heapSizing: .geometric, sizesPerDoubling: 0, usesSlabs: true,
     commitsPages: true, purgesBeforeGrowing: true, waitsBeforeGrowing: true, mergesEmptyHeaps: true)
 
-  /// The tiers, rounding and watermarks of PyTorch 2.16's MPS allocator.
+  /// The tiers, rounding and watermarks of PyTorch 2.16's MPS allocator. Unlike that, it allows the
+  /// maximum buffer length itself, and merges idle buffers sooner.
   public static let mps = Policy(
     name: .mps, heapSizing: .tiers, sizesPerDoubling: 32, usesSlabs: false, commitsPages: false,
     purgesBeforeGrowing: false, waitsBeforeGrowing: false, mergesEmptyHeaps: false,

@@ -1,5 +1,6 @@
 import HeapCore
 
+/// It maps pages through the same `AliasTable` as the real device, so a replay predicts the card.
 public final class VirtualCUDA: VirtualPages, PageAliasing, Copying, StreamOrdering {
   private final class Mapper: PageMapper {
     let pageSize = DeviceTraits.cudaPageSize

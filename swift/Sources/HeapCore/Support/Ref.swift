@@ -1,6 +1,9 @@
 import CSystem
 
 /// A reference to a record in flat storage. Unlike a class, it costs no reference counting.
+///
+/// Its fields should compile to plain loads. Where one did not, `nm -u` on `libHeapCore.a` shows
+/// `swift_getKeyPath`.
 @dynamicMemberLookup
 struct Ref<Record>: Equatable {
   let pointer: UnsafeMutablePointer<Record>

@@ -2,6 +2,7 @@
   import HeapCore
 
   /// The process's mappings of files, as they were when last listed. A list takes milliseconds.
+  /// Those of torch and Python's `mmap` are announced. Another library's count from the next list.
   struct KnownMappings {
     private let system: System
     /// By address.
