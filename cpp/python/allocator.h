@@ -47,6 +47,7 @@ void bind_allocator(pybind11::module_& module);
 void bind_memory(pybind11::module_& module);
 void bind_owners(pybind11::module_& module);
 void bind_storage_methods(pybind11::module_& module);
+void bind_loans(pybind11::module_& module);
 void bind_setters(pybind11::module_& module);
 void bind_numpy(pybind11::module_& module);
 void bind_termination(pybind11::module_& module);

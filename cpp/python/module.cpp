@@ -11,6 +11,7 @@ PYBIND11_MODULE(_native, module) {
   metalheap::trace::bind_replayer(module);
   metalheap::trace::bind_capacity(module);
   metalheap::bind_storage_methods(module);
+  metalheap::bind_loans(module);
   metalheap::bind_setters(module);
   metalheap::bind_numpy(module);
   metalheap::bind_termination(module);

@@ -7,6 +7,7 @@ import dataclasses
 import importlib
 import os
 import threading
+from collections.abc import Iterable
 
 from metalheap._device_names import core_name
 from metalheap._errors import InstallError
@@ -15,14 +16,16 @@ from metalheap._native import NativeAllocator, PagingBan, follow_paging_bans, is
 from metalheap._settings import (
     FORESIGHT,
     RECOMPUTE,
+    TRUST,
     Folder,
     Settings,
     Size,
     is_switched_on,
     parse_flag,
+    parse_names,
 )
 from metalheap._stats import Stats, read_stats
-from metalheap._torch import Device, default_device, load_backend, observer, parse_device
+from metalheap._torch import Device, default_device, following, load_backend, observer, parse_device
 
 
 @dataclasses.dataclass
@@ -64,6 +67,7 @@ def install(
     explain: bool | None = None,
     foresight: bool | None = None,
     recompute: bool | None = None,
+    trust: Iterable[str] | None = None,
 ) -> None:
     """Make torch allocate new tensors on `device` from metalheap.
 
@@ -72,7 +76,8 @@ def install(
     With `numpy`, new NumPy arrays share the CPU's heaps. With `explain`, each block on every
     installed device knows the line that made it. With `foresight`, the default, a job that pages
     has each tensor moved just ahead of its use. With that and `recompute`, also the default, a job
-    that trains drops tensors at the limit, and runs their operators again.
+    that trains drops tensors at the limit, and runs their operators again. `trust` names libraries
+    that use a tensor's address only until their call returns, so that it may move afterwards.
     """
     given: dict[str, object] = {
         "policy": policy,
@@ -95,10 +100,12 @@ def install(
     kind = parse_device(default_device() if device is None else device)[0]
     foresight = _switch(kind, foresight, "foresight", FORESIGHT)
     recompute = _switch(kind, recompute, "recompute", RECOMPUTE)
+    trusted = _trusted(trust)
     with _lock:
         if wants_owners:
             observer.load()
         _attach(kind, given)
+        following.lend(trusted)
         _set_switches(kind, foresight, recompute)
         if wants_numpy and kind != "cpu":
             _attach("cpu", {})
@@ -225,6 +232,16 @@ def _switch(kind: str, given: bool | None, name: str, variable: str) -> bool | N
     if given is not None:
         return parse_flag(given, name)
     return None if is_installed(kind) else is_switched_on(variable, by_default=True)
+
+
+def _trusted(given: Iterable[str] | None) -> frozenset[str] | None:
+    """None leaves them as they are."""
+    if given is None and is_installed():
+        return None
+    names = parse_names(os.environ.get(TRUST, "") if given is None else given, "trust")
+    if names:
+        importlib.import_module("metalheap._torch.borrowers").check_names(names)
+    return names
 
 
 def _set_switches(kind: str, foresight: bool | None, recompute: bool | None) -> None:

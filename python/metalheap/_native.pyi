@@ -1,5 +1,5 @@
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import CodeType
 from typing import Any
 
@@ -77,6 +77,17 @@ class Viewable:
     def __init__(self) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+FIND_PYTHON_FRAME: int
+
+def lending(
+    lend: int,
+    schema: int,
+    example: object,
+    function: Callable[..., Any],
+    reads: Callable[[Any], Container[int | str]] | None,
+    keeps: Callable[[Any, Any], bool] | None,
+    /,
+) -> Callable[..., Any]: ...
 def hook_setters(functions: list[Any], before: int, after: int, /) -> bool: ...
 def hook_storage_methods(
     listener: int, storage: object, methods: list[Any], subscript: object, /

@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import re
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from metalheap._sizes import parse_size
@@ -20,6 +21,7 @@ Folder = str | os.PathLike[str]
 POLICIES = ("adaptive", "mps")
 FORESIGHT = "METALHEAP_FORESIGHT"
 RECOMPUTE = "METALHEAP_RECOMPUTE"
+TRUST = "METALHEAP_TRUST"
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
@@ -104,6 +106,14 @@ def parse_flag(value: object, name: str) -> bool:
 
 def is_switched_on(variable: str, by_default: bool = False) -> bool:
     return parse_flag(os.environ.get(variable) or by_default, variable)
+
+
+def parse_names(value: object, name: str) -> frozenset[str]:
+    """Read a list of libraries, or one text with commas or spaces between them."""
+    texts = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(each, str) for each in texts):
+        raise TypeError(f"{name} must be a list of libraries' names, not {value!r}")
+    return frozenset(re.findall(r"[^\s,;]+", " ".join(map(str, texts)).replace("-", "_")))
 
 
 def _policy(value: object, name: str) -> str:

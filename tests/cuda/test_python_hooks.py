@@ -50,7 +50,7 @@ def test_a_torch_without_shared_handles_is_told_so(monkeypatch):
 def test_every_storage_method_is_heard_of_first():
     program = """
         import ctypes, io, pytest, torch, types
-        from metalheap._torch import cuda, cuda_adapter, recompute
+        from metalheap._torch import cuda, cuda_adapter, following
 
         @ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_bool)
         def listener(storage, only_compares):
@@ -64,6 +64,7 @@ def test_every_storage_method_is_heard_of_first():
             metalheap_follow_tensors=lambda _: True,
             metalheap_note_storage_method=listener,
             metalheap_follow_new_extensions=lambda: None,
+            metalheap_follow_python=lambda _: None,
             metalheap_learn_harmless=lambda *_: None,
             metalheap_hears_access=lambda *_: False,
             metalheap_set_foresight=lambda is_wanted: wishes.append(is_wanted.value),
@@ -72,7 +73,7 @@ def test_every_storage_method_is_heard_of_first():
         cuda_adapter.load = lambda: adapter
         with pytest.warns(RuntimeWarning, match="addresses.*foresight is off") as warned:
             for _ in range(2):
-                recompute.follow_tensors(adapter, types.SimpleNamespace(handle=0), "cuda")
+                following.follow_tensors(adapter, types.SimpleNamespace(handle=0), "cuda")
                 cuda.set_foresight(True)
         assert wishes == [False, False] and len(warned) == 1
 

@@ -54,11 +54,11 @@ def replays():
 
 def install():
     import metalheap
-    from metalheap._torch import recompute
+    from metalheap._torch import following
 
     metalheap.install(DEVICE, memory_limit=LIMIT)
     if WAY == "checked":
-        recompute.set_enabled(recompute._follower, True, is_checked=True)
+        following.set_recomputing(following._follower, True, is_checked=True)
     crowd()
 
 

@@ -87,10 +87,10 @@ def test_a_weight_written_through_an_old_address_is_an_error_and_not_a_wrong_gra
 
 def test_a_replay_with_other_bits_raises_where_replays_are_checked():
     run("""
-        from metalheap._torch import recompute
+        from metalheap._torch import following
 
         metalheap.install("cpu", memory_limit="20MiB")
-        recompute.set_enabled(recompute._follower, True, is_checked=True)
+        following.set_recomputing(following._follower, True, is_checked=True)
         assert replays_in_a_step() > 0
         loss = forward()[2]
         # Rounding upwards, which torch knows nothing of, stands for a kernel that does not repeat.

@@ -7,6 +7,7 @@
 
 #include "../operators/observer.h"
 #include "frames.h"
+#include "python_callers.h"
 
 namespace metalheap::addresses {
 
@@ -67,15 +68,13 @@ class Callers {
       const auto found = reasons_.find(way.returns);
       if (found != reasons_.end()) return found->second;
     }
-    if (way.has_bindings) return kToPython;
+    if (way.has_bindings) return PythonCallers::pin_reason();
     if (way.has_left_torch) return way.caller ? way.caller->pin_reason.c_str() : kToOtherCode;
     // Finding a function's name takes a millisecond.
     const bool is_harmless = std::ranges::any_of(way.returns, is_in_harmless_function);
     const std::lock_guard lock(mutex_);
     return reasons_[way.returns] = is_harmless ? nullptr : "used by torch outside an operator";
   }
-
-  static constexpr const char* kToPython = "handed to Python by address";
 
  private:
   static constexpr const char* kToOtherCode = "handed to code that is in no library";

@@ -6,6 +6,7 @@
 #include "../patches/tensor_access.h"
 #include "callers.h"
 #include "extensions.h"
+#include "loan_exports.h"
 
 namespace metalheap::addresses {
 
@@ -29,6 +30,10 @@ METALHEAP_EXPORT bool metalheap_hears_access(c10::StorageImpl* storage, void (*b
 // `body` looks at the storage, and takes no address.
 METALHEAP_EXPORT void metalheap_learn_harmless(c10::StorageImpl* storage, void (*body)()) {
   patches::TensorAccess::hears(storage, body, [] { Callers::all().learn_harmless(); });
+}
+
+METALHEAP_EXPORT void metalheap_follow_python(mh_python_frame find) {
+  PythonCallers::find_frame = find;
 }
 
 METALHEAP_EXPORT void metalheap_follow_new_extensions() {

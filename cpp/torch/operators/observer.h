@@ -101,6 +101,16 @@ class Switch {
     all().switches.push_back(this);
   }
 
+  // Those that are on, and none of the profiler's.
+  static at::StepCallbacks active_callbacks() {
+    at::StepCallbacks callbacks(at::RecordFunction::currentThreadId(), at::RecordScope::FUNCTION);
+    const std::lock_guard lock(all().mutex);
+    for (const Switch* each : all().switches) {
+      if (each->handle_) callbacks.callbacks_.push_back({each->callback_.start(), each->callback_.end()});
+    }
+    return callbacks;
+  }
+
   void set(bool is_wanted) {
     const std::lock_guard lock(all().mutex);
     is_wanted_ = is_wanted;

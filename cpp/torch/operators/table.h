@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "../common/lookaside.h"
+#include "borrowers.h"
 #include "observer.h"
 
 namespace metalheap::operators {
@@ -95,14 +96,26 @@ struct Traits {
   std::vector<bool> declared_writes, possible_writes;
   // It writes all of the memory that it asks for.
   bool fills = false;
-  // Not empty if it may use an address after it has returned, or hide a tensor inside another.
-  std::string pin_reason;
+  // Null in aten.
+  const Namespace* library = nullptr;
+  // Empty if it is one of aten's, and neither keeps an address nor hides a tensor inside another.
+  std::string suspicion;
+
+  const Borrower* borrower() const { return library ? library->borrower() : nullptr; }
+
+  // Why its tensors must stay, unless it is a loan. Null if they need not.
+  const char* pin_reason() const {
+    if (library && library->pin_reason()) return library->pin_reason();
+    return suspicion.empty() ? nullptr : suspicion.c_str();
+  }
 
   bool declares_write(size_t argument) const {
     return argument < declared_writes.size() && declared_writes[argument];
   }
 
   bool may_write(size_t argument) const {
+    const Borrower* const known = borrower();
+    if (known && known->keeps_to_schemas) return declares_write(argument);
     return argument >= possible_writes.size() || possible_writes[argument];
   }
 };
@@ -124,9 +137,10 @@ inline Traits traits_of(const c10::FunctionSchema& schema) {
     return true;
   };
   const auto has = [&name](std::string_view word) { return name.find(word) != name.npos; };
-  if (!strip("aten::") || has("sparse") || has("nested") || has("dropout_state") ||
+  if (!strip("aten::")) traits.library = &Namespace::named(std::string(name, 0, name.find("::")));
+  if (traits.library || has("sparse") || has("nested") || has("dropout_state") ||
       is_one_of(name, " record_stream _lazy_clone _cudnn_rnn_flatten_weight ")) {
-    traits.pin_reason = "used by " + schema.name();
+    traits.suspicion = "used by " + schema.name();
     return traits;
   }
   traits.fills = !has("empty") && !has("resize") && name != "set_";

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "metalheap_pager.h"
 #include "table.h"
@@ -77,8 +78,9 @@ inline uint64_t reach(const at::TensorBase& tensor, const Traits& traits, size_t
   }
   if (kind == Kind::kLooksUp && argument == 0)
     return mh_pager_reach(MH_ACCESS_PARTIAL, bytes, 0, 1);
-  return mh_pager_reach(kind == Kind::kReadsRepeatedly ? MH_ACCESS_REPEATED : MH_ACCESS_ONCE, bytes,
-                        0, 1);
+  // A borrower's kernel may well be a product.
+  const bool repeats = kind == Kind::kReadsRepeatedly || traits.borrower();
+  return mh_pager_reach(repeats ? MH_ACCESS_REPEATED : MH_ACCESS_ONCE, bytes, 0, 1);
 }
 
 // And its `flags`.
@@ -96,6 +98,17 @@ void for_each_tensor(const c10::IValue& value, const Visit& visit) {
   } else if (value.isList()) {
     for (const c10::IValue& each : value.toListRef()) for_each_tensor(each, visit);
   }
+}
+
+// Whether a dispatch mode or a subclass runs in the operator's place.
+inline bool is_intercepted(c10::ArrayRef<const c10::IValue> inputs) {
+  bool found = c10::impl::TorchDispatchModeTLS::any_modes_set();
+  for (const c10::IValue& input : inputs) {
+    for_each_tensor(input, [&](const at::TensorBase& tensor) {
+      found |= tensor.unsafeGetTensorImpl()->is_python_dispatch();
+    });
+  }
+  return found;
 }
 
 }  // namespace metalheap::operators

@@ -1,8 +1,8 @@
 // Hears of every operator and of every address that is taken, and so decides which tensors may
 // move.
 //
-// An address may be taken only by torch's own code, within a trusted operator that has the storage.
-// Taken in any other way, it pins the storage.
+// An address may be taken only within an operator that has the storage: by torch's own code, or by
+// the borrower whose operator it is. Taken in any other way, it pins the storage.
 #pragma once
 
 #include "../addresses/callers.h"
@@ -76,11 +76,11 @@ class Listener {
   [[gnu::noinline]] static void judge_access(c10::StorageImpl& storage, const void* site) {
     const bool is_operand = running_ && running_->has(storage);
     const char* reason = is_operand ? running_->pin_reason() : nullptr;
-    if (is_operand && !reason && Callers::all().is_torch_up_to(running_->innermost(), site)) {
+    if (is_operand && !reason && site && running_->permits(storage, site)) {
       return running_->note_stream(storages_->backend.current_stream(device_of(storage)));
     }
     if (storages_->is_pinned(storage)) return;
-    if (!reason) reason = site ? Callers::all().pin_reason() : Callers::kToPython;
+    if (!reason) reason = site ? Callers::all().pin_reason() : addresses::PythonCallers::pin_reason();
     if (reason) storages_->pin(storage, reason);
   }
 

@@ -1,11 +1,12 @@
 // An outermost operator, with all that it calls, as each device's pager should hear of it.
 #pragma once
 
-#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <span>
 
+#include "../addresses/callers.h"
+#include "../addresses/loan.h"
 #include "storages.h"
 
 namespace metalheap::paging {
@@ -48,20 +49,24 @@ class Operation {
     return indices_.count(&storage) || is_fresh(storage);
   }
 
-  const observer::Operator& innermost() const { return calls_.back(); }
+  // Whether the present caller is the innermost operator's own code.
+  bool permits(const c10::StorageImpl& storage, const void* site) const {
+    const auto& [call, loan] = calls_.back();
+    return loan.covers(storage) || addresses::Callers::all().is_torch_up_to(call, site);
+  }
 
   // Before this operator or one inside it runs.
   void enter(const observer::Operator& call, const operators::Traits& traits) {
-    calls_.push_back(call);
-    if (!traits.pin_reason.empty()) distrust(traits.pin_reason.c_str());
-    if (c10::impl::TorchDispatchModeTLS::any_modes_set()) distrust("used under a dispatch mode");
+    const addresses::Loan& loan = calls_.emplace_back(call, addresses::Loan(call, traits)).second;
+    if (!loan && traits.pin_reason()) distrust(traits.pin_reason());
+    is_foreign_ |= loan || c10::impl::TorchDispatchModeTLS::any_modes_set();
     const auto inputs = call.inputs();
     for (size_t argument = 0; argument < inputs.size(); ++argument) {
       if (inputs[argument].isStorage())
         take(inputs[argument].toStorage(), 0, MH_USE_MAY_BE_WRITTEN);
       operators::for_each_tensor(inputs[argument], [&](const at::TensorBase& tensor) {
         const bool is_plain = operators::is_plain(tensor);
-        if (!is_plain) distrust("used with a subclass, or a sparse or nested tensor");
+        if (!is_plain) note_unusual(tensor);
         if (calls_.size() == 1 && traits.declares_write(argument)) {
           resizable_.push_back(
               tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
@@ -116,10 +121,16 @@ class Operation {
 
   const c10::Storage* watched(const at::TensorBase& tensor) {
     const c10::Storage* storage = operators::watched_storage(tensor, backend_.type());
-    if (storage && !operators::has_usual_class(tensor)) {
-      distrust("used with a subclass, or a sparse or nested tensor");
-    }
+    if (storage && !operators::has_usual_class(tensor)) note_unusual(tensor);
     return storage;
+  }
+
+  // A subclass in Python reaches its tensors only by operators and accessors, which are all heard.
+  void note_unusual(const at::TensorBase& tensor) {
+    is_foreign_ = true;
+    if (!tensor.unsafeGetTensorImpl()->is_python_dispatch() || !operators::has_usual_class(tensor)) {
+      distrust("used with a sparse, nested or wrapped tensor");
+    }
   }
 
   bool is_fresh(c10::StorageImpl& storage) const {
@@ -133,7 +144,8 @@ class Operation {
     return found->second;
   }
 
-  // What an inner operator may write of an outer one's arguments is the outer one's word.
+  // Within torch's own code, what an inner operator may write of an outer one's arguments is the
+  // outer one's word.
   void take(const c10::Storage& storage, uint64_t reached, uint32_t flags) {
     c10::StorageImpl* inner = storage.unsafeGetStorageImpl();
     if (!operators::is_watched(inner, backend_.type())) return;
@@ -145,7 +157,7 @@ class Operation {
     const size_t index = add(storage);
     Operand& operand = operands_[index];
     if (operand.state == Operand::State::kJoined)
-      return void(operand.use.flags |= flags & MH_USE_WRITTEN);
+      return void(operand.use.flags |= is_foreign_ ? flags : flags & MH_USE_WRITTEN);
     if (operand.state == Operand::State::kViewed) joining_.emplace_back(index, inner);
     operand.state = Operand::State::kJoining;
     operand.use.size = storage.nbytes();
@@ -203,9 +215,11 @@ class Operation {
   const uint32_t name_;
   const uint64_t epoch_;
   const char* pin_reason_ = nullptr;
+  // A borrower, a mode or a subclass has had a part in it.
+  bool is_foreign_ = false;
   std::optional<mh_stream> stream_;
   std::optional<c10::DeviceIndex> device_;
-  c10::SmallVector<observer::Operator, 8> calls_;
+  c10::SmallVector<std::pair<observer::Operator, addresses::Loan>, 8> calls_;
   c10::SmallVector<Operand, 4> operands_;
   ska::flat_hash_map<const c10::StorageImpl*, size_t> indices_;
   c10::SmallVector<std::pair<size_t, c10::StorageImpl*>, 4> joining_;

@@ -3,11 +3,13 @@
 //
 // torch.compile knows some of these methods by their identity, and would trace a wrapper in Python.
 // So each keeps its object, and gets another C function.
+#include <algorithm>
 #include <array>
 #include <string_view>
 #include <utility>
 
 #include "../../python/allocator.h"
+#include "../../python/python_frames.h"
 
 namespace py = pybind11;
 
@@ -32,18 +34,23 @@ binaryfunc original_subscript = nullptr;
 // The attribute `_cdata`.
 void* payload(PyObject* object) { return *reinterpret_cast<void**>(object + 1); }
 
-// torch.save uses each storage's address only as a key, to find those that share one.
+// Those that save a model use each storage's address only as a key, to find those that share one.
 bool is_saving() {
-  PyFrameObject* frame = PyEval_GetFrame();
-  if (!frame) return false;
-  const auto code =
-      py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  const auto ends_with = [](PyObject* text, const char* ending) {
-    return PyUnicode_Tailmatch(text, py::str(ending).ptr(), 0, PY_SSIZE_T_MAX, 1) == 1;
-  };
-  const auto* fields = reinterpret_cast<PyCodeObject*>(code.ptr());
-  return PyUnicode_CompareWithASCIIString(fields->co_name, "persistent_id") == 0 &&
-         ends_with(fields->co_filename, "torch/serialization.py");
+  // The file's ending, the function, and its caller if it has other uses too.
+  static constexpr std::array<std::string_view, 3> kSavers[] = {
+      {"/torch/serialization.py", "persistent_id", ""},
+      {"/safetensors/torch.py", "storage_ptr", "_find_shared_tensors"},
+      {"/safetensors/torch.py", "storage_ptr", "id_tensor_storage"},
+      {"/huggingface_hub/serialization/_torch.py", "storage_ptr", "get_torch_storage_id"},
+      {"/accelerate/utils/modeling.py", "id_tensor_storage", ""}};
+  using explain::PythonFrame, explain::to_utf8;
+  const PythonFrame frame = PythonFrame::innermost();
+  if (!frame || !frame.caller()) return false;
+  const std::string file = to_utf8(frame.code()->co_filename), name = to_utf8(frame.code()->co_name),
+                    caller = to_utf8(frame.caller().code()->co_name);
+  return std::ranges::any_of(kSavers, [&](const auto& saver) {
+    return file.ends_with(saver[0]) && name == saver[1] && (saver[2].empty() || caller == saver[2]);
+  });
 }
 
 void announce(PyObject* value) {

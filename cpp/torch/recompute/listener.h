@@ -1,8 +1,8 @@
 // Hears of every address that is taken, from install() on, and of operators while they are
 // recorded.
 //
-// A storage is dropped, or is a recipe's input, only while no code but torch's kernels has had its
-// address. One that is missing comes back before anything can look at it.
+// A storage is dropped, or is a recipe's input, only while no code but torch's kernels and
+// borrowers has had its address. One that is missing comes back before anything can look at it.
 #pragma once
 
 #include <pthread.h>
@@ -119,7 +119,7 @@ class Listener {
     if (OwnOperators::are_running()) return;
     if (!site || !values_->backend.is_on_default_stream(storage.device()))
       return replayer_->expose(storage);
-    if (running_ && (callers.is_kernel() || callers.is_torch_up_to(running_->innermost(), site))) {
+    if (running_ && (callers.is_kernel() || running_->loan().covers(storage) || callers.is_torch_up_to(running_->innermost(), site))) {
       return running_->note_access(storage);
     }
     // With no operator to go by, only how deep it lies tells a kernel.

@@ -7,6 +7,7 @@
 
 #include <chrono>
 
+#include "../addresses/loan.h"
 #include "replayer.h"
 
 namespace metalheap::recompute {
@@ -18,14 +19,16 @@ class Operation {
 
   bool is_over() const { return calls_.empty(); }
   const observer::Operator& innermost() const { return calls_.back().call; }
+  const addresses::Loan& loan() const { return calls_.back().loan; }
 
   // Before this operator or one inside it runs.
   void enter(const observer::Operator& call) {
     const Traits& traits = traits_of(call, backend_.type);
     const bool is_open = calls_.empty() || calls_.back().records_inner;
     const bool is_wrapper = traits.is_composite || (traits.is_cast && is_casting());
-    is_trusted_ &= traits.handle.has_value();
-    calls_.push_back({call, operands_.size()});
+    calls_.push_back({call, addresses::Loan(call, traits.table), operands_.size()});
+    is_trusted_ &= traits.handle || loan();
+    is_foreign_ = is_foreign_ || loan() || operators::is_intercepted(call.inputs());
     // torch would drop the error, so it is thrown when the kernel comes for its tensors.
     try {
       const bool writes = take_arguments(call, traits, is_wrapper);
@@ -79,6 +82,7 @@ class Operation {
 
   struct Call {
     observer::Operator call;
+    addresses::Loan loan;
     size_t first_operand;
     bool has_tensors = false, records_inner = false;
     std::unique_ptr<Recipe> recipe = {};
@@ -110,8 +114,9 @@ class Operation {
                                                        : traits.table.may_write(argument));
       for_each_followed(inputs[argument], [&](c10::StorageImpl& storage) {
         if (!is_ordered) return replayer_.expose(storage);
-        // What an inner operator may write of an outer one's arguments is the outer one's word.
-        const bool is_declared = traits.table.declares_write(argument);
+        // Within torch's own code, what an inner operator may write of an outer one's arguments is
+        // the outer one's word.
+        const bool is_declared = is_foreign_ ? may_write : traits.table.declares_write(argument);
         if (outer_use(storage) >= (is_declared ? Use::kWritten : Use::kRead)) return;
         writes |= may_write;
         const bool is_read = !traits.table.may_write(argument);
@@ -295,6 +300,8 @@ class Operation {
   const Backend& backend_;
   // Not if it may use an address after it has returned.
   bool is_trusted_;
+  // A borrower, a mode or a subclass has had a part in it.
+  bool is_foreign_ = false;
   std::exception_ptr failure_;
   c10::SmallVector<Call, 8> calls_;
   c10::SmallVector<Operand, 8> operands_;

@@ -28,7 +28,7 @@ inline c10::DispatchKey autocast_key(c10::DeviceType type) {
 inline Traits traits_of(const c10::FunctionSchema& schema, const operators::Traits& table,
                         c10::DeviceType type) {
   Traits traits{table};
-  if (!table.pin_reason.empty()) return traits;
+  if (!table.suspicion.empty()) return traits;
   traits.handle = c10::Dispatcher::singleton().findSchema(schema.operator_name());
   if (!traits.handle) return traits;
   const auto has_kernel = [&](c10::DispatchKey key) {

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from metalheap._autoload import SWITCH
 from metalheap._from_environment import MAIN_PROCESS, RECORD, SUMMARY
-from metalheap._settings import FORESIGHT, POLICIES, RECOMPUTE, Settings, is_switched_on
+from metalheap._settings import FORESIGHT, POLICIES, RECOMPUTE, TRUST, Settings, is_switched_on
 from metalheap._torch import parse_device
 
 # The options that each stand for the variable METALHEAP_<NAME>.
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-paging", action="store_true", help="run out of memory at the limit")
     add("--no-foresight", action="store_true", help="never move or drop a live tensor")
     add("--no-recompute", action="store_true", help="never drop a tensor to make it again later")
+    add("--trust", metavar="NAMES", action="append", help="libraries that keep no tensor's address")
     add("--spill-dir", metavar="FOLDER", type=os.path.abspath, help="where paged memory goes")
     add("--spill-limit", metavar="SIZE", help="the most that may be paged")
     add("--numpy", action="store_const", const="1", help="serve NumPy's arrays too")
@@ -52,6 +53,8 @@ def run(args: argparse.Namespace) -> NoReturn:
         os.environ[FORESIGHT] = "0"
     if args.no_recompute:
         os.environ[RECOMPUTE] = "0"
+    if args.trust:
+        os.environ[TRUST] = ",".join(args.trust)
     os.environ[SWITCH] = "1"
     os.environ[SUMMARY] = "0" if args.quiet else "1"
     os.environ[MAIN_PROCESS] = str(os.getpid())

@@ -9,7 +9,7 @@ from pathlib import Path
 from metalheap._errors import InstallError, warn_of_missing_patch
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
-from metalheap._torch import foresight, recompute
+from metalheap._torch import following, foresight
 from metalheap._torch.compiler import Adapter, load_adapter
 
 ADAPTER = Adapter("cpu", foresight.FLAGS, foresight.LIBRARIES)
@@ -24,7 +24,7 @@ def attach(settings: Settings) -> list[NativeAllocator]:
     settings.apply_to(allocator)
     if not adapter.metalheap_cpu_attach(ctypes.c_void_p(allocator.handle)):
         raise InstallError("another library has replaced torch's CPU allocator: use just one")
-    recompute.follow_tensors(adapter, allocator, "cpu")
+    following.follow_tensors(adapter, allocator, "cpu")
     return [allocator]
 
 
@@ -39,7 +39,7 @@ def set_foresight(is_wanted: bool) -> None:
 
 
 def set_recompute(is_wanted: bool) -> None:
-    recompute.set_enabled(_load()[0], is_wanted)
+    following.set_recomputing(_load()[0], is_wanted)
 
 
 @functools.cache

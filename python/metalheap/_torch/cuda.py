@@ -5,7 +5,7 @@ from pathlib import Path
 
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
-from metalheap._torch import cuda_adapter, recompute
+from metalheap._torch import cuda_adapter, following
 from metalheap._torch.patches.sharing import mark_handles
 
 
@@ -16,7 +16,7 @@ def build() -> Path:
 def attach(settings: Settings) -> list[NativeAllocator]:
     allocators = cuda_adapter.attach(settings)
     mark_handles()
-    recompute.follow_tensors(cuda_adapter.load(), allocators[0], "cuda")
+    following.follow_tensors(cuda_adapter.load(), allocators[0], "cuda")
     return allocators
 
 
@@ -26,8 +26,8 @@ def detach() -> None:
 
 def set_foresight(is_wanted: bool) -> None:
     adapter = cuda_adapter.load()
-    adapter.metalheap_set_foresight(ctypes.c_bool(is_wanted and recompute.is_following(adapter)))
+    adapter.metalheap_set_foresight(ctypes.c_bool(is_wanted and following.is_following(adapter)))
 
 
 def set_recompute(is_wanted: bool) -> None:
-    recompute.set_enabled(cuda_adapter.load(), is_wanted)
+    following.set_recomputing(cuda_adapter.load(), is_wanted)

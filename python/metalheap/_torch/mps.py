@@ -13,7 +13,7 @@ from pathlib import Path
 from metalheap._errors import InstallError, UncheckedTorchError
 from metalheap._native import NativeAllocator
 from metalheap._settings import Settings
-from metalheap._torch import recompute
+from metalheap._torch import following
 from metalheap._torch.compiler import Adapter, load_adapter
 from metalheap._torch.mps_versions import CHECKED_VERSIONS, FLAGS, unchecked_headers
 from metalheap._torch.patches import mps_lost_work
@@ -55,7 +55,7 @@ def set_foresight(is_wanted: bool) -> None:
 
 def set_recompute(is_wanted: bool) -> None:
     # Nobody has seen that Metal's kernels repeat.
-    recompute.set_enabled(_load()[0], is_wanted, is_checked=True)
+    following.set_recomputing(_load()[0], is_wanted, is_checked=True)
 
 
 def why_unavailable() -> str | None:
@@ -102,7 +102,7 @@ def attach(settings: Settings) -> list[NativeAllocator]:
             "`metalheap doctor` prints a report"
         ) from error
     _is_attached = True
-    recompute.follow_tensors(adapter, allocator, "mps")
+    following.follow_tensors(adapter, allocator, "mps")
     return [allocator]
 
 

@@ -28,6 +28,7 @@ def follow_addresses(adapter: ctypes.CDLL) -> bool:
         tensor = torch.empty(1, device="cpu")
         if not _hook_storage_methods(adapter, tensor.untyped_storage()):
             return False
+        adapter.metalheap_follow_python(ctypes.c_void_p(_native.FIND_PYTHON_FRAME))
         _hook_file_transfers()
         _hook_metal_kernels()
         _hook_imports(adapter)
@@ -99,7 +100,16 @@ def _hook_imports(adapter: ctypes.CDLL) -> None:
 def _show_harmless_calls(adapter: ctypes.CDLL, tensor: torch.Tensor) -> None:
     """Or torch.save, copy.deepcopy and torch.compile would pin every tensor that they look at."""
     storage = ctypes.c_void_p(tensor.untyped_storage()._cdata)
-    for body in (tensor.untyped_storage, lambda: torch._C._has_storage(tensor)):
+    guards: Any = torch._C._dynamo.guards
+    bodies: list[Callable[[], object]] = [
+        tensor.untyped_storage,
+        lambda: torch._C._has_storage(tensor),
+        lambda: guards._reinterpret_tensor(tensor, (1,), (1,), 0),
+        lambda: guards.assert_alignment(tensor, 16),
+    ]
+    if hasattr(guards, "copy_if_misaligned"):
+        bodies.append(lambda: guards.copy_if_misaligned(tensor))
+    for body in bodies:
         adapter.metalheap_learn_harmless(storage, _Body(body))
 
 
