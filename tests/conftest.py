@@ -25,8 +25,9 @@ for variable in [name for name in os.environ if name.startswith("METALHEAP")]:
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/startup")])
 )
-# Or torch's idle threads spin on the core that the other worker needs.
+# Or torch's and NumPy's idle threads spin on the core that the other worker needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 # A shell starts a background job with Ctrl-C ignored, and programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

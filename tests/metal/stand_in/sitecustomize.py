@@ -2,7 +2,11 @@
 
 import ctypes
 import os
+import runpy
 import sys
+
+# This file hides the one that every other Python runs.
+runpy.run_path(os.path.join(os.path.dirname(__file__), "../../startup/sitecustomize.py"))
 
 
 class _BeforeTorch:
