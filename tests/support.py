@@ -34,21 +34,27 @@ def present(*devices):
     return [device for device in devices if not why_absent(device)]
 
 
+def environment(changes=None):
+    """One in which a Python can import this module."""
+    folders = filter(None, [str(ROOT / "tests"), str(ROOT), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(folders), **(changes or {})}
+
+
+def checked(result):
+    assert result.returncode == 0, f"exit {result.returncode}\n{result.stdout}{result.stderr}"
+    return result
+
+
 def run_python(code, *arguments, env=None, check=True, timeout=240):
     """Runs a program in a fresh interpreter, which can import this module."""
-    path = os.pathsep.join(
-        filter(None, [str(ROOT / "tests"), str(ROOT), os.environ.get("PYTHONPATH")])
-    )
     result = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": path, **(env or {})},
+        env=environment(env),
         capture_output=True,
         text=True,
         timeout=timeout,
     )
-    if check:
-        assert result.returncode == 0, f"exit {result.returncode}\n{result.stdout}{result.stderr}"
-    return result
+    return checked(result) if check else result
 
 
 def run_pytest(*arguments, at_least, env=None):

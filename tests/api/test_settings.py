@@ -4,7 +4,8 @@ import pytest
 
 import metalheap
 from metalheap._sizes import format_size, parse_size
-from support import GIB, MIB, run_python
+from support import GIB, MIB
+from torch_forks import run_after_torch
 
 
 @pytest.mark.parametrize(
@@ -102,4 +103,4 @@ def test_a_later_install_changes_only_what_it_names(device):
         counters = metalheap._install.allocator_for("cpu").stats()
         print(counters["limit"] >> 20, counters["max_buffer_length"] >> 20)
     """
-    assert run_python(program, device).stdout.split() == ["256", "64"]
+    assert run_after_torch(program, device).stdout.split() == ["256", "64"]

@@ -9,7 +9,7 @@ import torch
 from metalheap._torch import cuda_adapter
 from metalheap._torch.finders import is_finder_running
 from metalheap._torch.patches.sharing import mark_handles
-from support import run_python
+from torch_forks import run_after_torch
 
 
 def test_accelerates_finder_is_seen_from_any_thread_until_a_batch_of_one():
@@ -98,4 +98,4 @@ def test_every_storage_method_is_heard_of_first():
         whole.zero_()
         assert not part.any() and other.tolist() == list(range(1, 9))
     """
-    run_python(program)
+    run_after_torch(program)

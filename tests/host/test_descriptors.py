@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from support import run_python
+from torch_forks import run_after_torch
 
 PRELUDE = """
     import os, sys, metalheap
@@ -29,8 +30,8 @@ PRELUDE = """
 """
 
 
-def run(program, spill_dir):
-    return run_python(textwrap.dedent(PRELUDE) + textwrap.dedent(program), spill_dir)
+def run(program, spill_dir, runner=run_python):
+    return runner(textwrap.dedent(PRELUDE) + textwrap.dedent(program), spill_dir)
 
 
 @pytest.mark.parametrize("opens_a_file", [False, True])
@@ -122,4 +123,4 @@ def test_adopted_weights_and_a_recording_leave_the_programs_files_alone(spill_di
         metalheap.empty_cache()
         assert is_untouched()
     """
-    run(program, spill_dir)
+    run(program, spill_dir, run_after_torch)

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import cgroups
-from support import run_python
+from torch_forks import run_after_torch
 
 
 def test_paging_changes_no_result(spill_dir):
@@ -19,12 +19,12 @@ def test_paging_changes_no_result(spill_dir):
         assert [Interpreter(idle_seconds=0).run(program) for program in programs] == expected
         assert metalheap.stats().peak_spilled > 64 << 20
     """
-    run_python(program, spill_dir)
+    run_after_torch(program, spill_dir)
 
 
 def test_none_is_killed_in_a_cgroup_that_stock_lives_in():
     if reason := cgroups.why_absent():
         pytest.skip(reason)
     program = "import runpy; runpy.run_module('benchmarks.differential.capped', None, '__main__')"
-    result = run_python(program, "--first-seed=0", "--programs=1", "--scale=0.125")
+    result = run_after_torch(program, "--first-seed=0", "--programs=1", "--scale=0.125")
     assert "MiB | identical |" in result.stdout

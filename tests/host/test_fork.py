@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import build_c_program, run_python
+from torch_forks import run_after_torch
 
 PRELUDE = """
     import ctypes, os, resource, sys, numpy, metalheap
@@ -21,8 +22,8 @@ PRELUDE = """
 """
 
 
-def run(program, spill_dir):
-    return run_python(textwrap.dedent(PRELUDE) + textwrap.dedent(program), spill_dir)
+def run(program, spill_dir, runner=run_python):
+    return runner(textwrap.dedent(PRELUDE) + textwrap.dedent(program), spill_dir)
 
 
 @pytest.mark.parametrize("is_capped", [False, True])
@@ -294,4 +295,4 @@ def test_torchs_workers_read_and_write_spilled_tensors_and_adopted_weights(spill
             assert [each.tolist() for each in batches] == [[2 * value] * 2] * len(in_files)
             assert are_all(arrays, value + 1)
     """
-    run(program, spill_dir)
+    run(program, spill_dir, run_after_torch)

@@ -13,6 +13,7 @@ import metalheap
 from benchmarks.paging.eviction import evict, spill_files
 from host_probes import disk_used, path_behind
 from support import GIB, MIB, eventually, run_python
+from torch_forks import run_after_torch
 
 FOUR_TIMES_THE_CAP = """
     import sys, numpy, metalheap
@@ -97,7 +98,7 @@ def test_adopted_weights_that_have_gone_leave_the_disk_and_the_spill_limit(spill
         large = torch.ones(13 * MIB)
         assert disk_used(folder) <= 66 * MIB and kept.min() == 2 == kept.max()
     """
-    run_python(program, spill_dir)
+    run_after_torch(program, spill_dir)
 
 
 @pytest.mark.parametrize(("requests", "warned_at"), [(5, []), (400, ["64", "128", "256"])])

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support import run_python
+from torch_forks import run_after_torch
 
 CAPPED = """
 import os, resource, sys
@@ -32,8 +33,8 @@ assert [array.sum() // (8 * MIB) for array in arrays] == [*range(1, 15), 16]
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_DATA on mappings")
 def test_arrays_of_four_times_the_cap_page_where_numpy_alone_fails(tmp_path):
-    run_python(CAPPED, "numpy", tmp_path)
-    assert "Unable to allocate" in run_python(CAPPED, "stock", tmp_path, check=False).stderr
+    run_after_torch(CAPPED, "numpy", tmp_path)
+    assert "Unable to allocate" in run_after_torch(CAPPED, "stock", tmp_path, check=False).stderr
 
 
 def test_the_environment_turns_it_on_and_arrays_outlive_the_interpreter():

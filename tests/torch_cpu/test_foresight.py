@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import metalheap
-from support import run_python
+from torch_forks import run_after_torch
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts mapped files")
 
@@ -59,7 +59,7 @@ def test_written_weights_page_and_stay_private():
     del weights
     assert eventually(lambda: metalheap.empty_cache() or not spill_files())
     """
-    run_python(MAPPED + program)
+    run_after_torch(MAPPED + program)
 
 
 @on_linux
@@ -76,7 +76,7 @@ def test_a_child_sees_the_weights_of_its_fork():
         assert os.waitpid(child, 0)[1] == 0
     assert are_all(weights, 0.125) and are_all(load(), 1)
     """
-    run_python(MAPPED + program)
+    run_after_torch(MAPPED + program)
 
 
 @on_linux
@@ -101,7 +101,7 @@ def test_no_threads_write_is_lost_as_a_mapping_is_adopted():
         thread.join()
         assert (row == expected).all() and moves_of(allocator_for()).adopted > before
     """
-    run_python(MAPPED + program)
+    run_after_torch(MAPPED + program)
 
 
 @on_linux
@@ -127,7 +127,7 @@ def test_a_mapping_is_adopted_for_what_has_been_written_of_it():
     # A product goes through its tensors many times, but writes only these 8 MiB.
     assert not is_adopted(lambda w: w[:512].addmm_(torch.ones(512, 1), torch.ones(1, 4096)))
     """
-    run_python(MAPPED + program)
+    run_after_torch(MAPPED + program)
 
 
 @on_linux
@@ -139,7 +139,7 @@ def test_weights_are_adopted_after_the_job_has_settled():
     weights = halve(load())
     assert anonymous() - before < 48 and are_all(weights, 0.5)
     """
-    run_python(MAPPED + program)
+    run_after_torch(MAPPED + program)
 
 
 @on_linux
@@ -159,7 +159,7 @@ def test_nothing_is_adopted_without_foresight_paging_or_need():
     assert not adopts(foresight=False)
     assert not adopts(foresight=True, memory_limit="1GiB")
     """
-    run_python(MAPPED + program, env={"METALHEAP_FORESIGHT": "0"})
+    run_after_torch(MAPPED + program, env={"METALHEAP_FORESIGHT": "0"})
 
 
 def test_a_bad_value_is_named_and_installs_nothing(monkeypatch):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support import run_python
+from torch_forks import run_after_torch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux watches on the host")
 
@@ -45,7 +45,7 @@ def test_watching_begins_past_a_quarter_of_the_limit_and_ends_when_the_job_has_s
     metalheap.set_memory_limit("32MiB")
     assert is_watching()
     """
-    run_python(PRELUDE + program)
+    run_after_torch(PRELUDE + program)
 
 
 def test_private_mappings_count_towards_the_limit_while_they_last():
@@ -77,7 +77,7 @@ def test_private_mappings_count_towards_the_limit_while_they_last():
         torch.from_file(small.name, size=2 * MIB)
         assert not is_watching()
     """
-    run_python(PRELUDE + program)
+    run_after_torch(PRELUDE + program)
 
 
 @pytest.mark.parametrize("explains", [False, True])
@@ -116,4 +116,4 @@ def test_no_child_hangs_beside_short_lived_threads(explains):
     finally:
         is_over.set()
     """
-    run_python(PRELUDE + program, explains)
+    run_after_torch(PRELUDE + program, explains)

@@ -12,7 +12,8 @@ from metalheap._traces.formats import open_trace
 from metalheap._traces.replay import Setup, replay_all
 from metalheap._traces.schema import Op
 from metalheap._traces.trace_file import TraceFile
-from support import MIB, run_python
+from support import MIB
+from torch_forks import run_after_torch
 
 PRELUDE = """
 import os, sys, pytest, torch, metalheap
@@ -25,7 +26,7 @@ def block(size):
 
 
 def run(program, folder, **options):
-    return run_python(PRELUDE + textwrap.dedent(program), folder, **options)
+    return run_after_torch(PRELUDE + textwrap.dedent(program), folder, **options)
 
 
 def test_a_trace_tells_what_the_allocator_did(tmp_path):
