@@ -13,13 +13,14 @@ import torch
 from metalheap._bench import results, stress
 from metalheap._bench.trial import Trial
 from support import ROOT
+from torch_forks import run_after_torch
 
 
-def run_module(*arguments, **variables):
+def run_module(*arguments):
     done = subprocess.run(
         [sys.executable, "-m", *map(str, arguments)],
         cwd=ROOT,
-        env={**os.environ, "OMP_NUM_THREADS": "1", **variables},
+        env={**os.environ, "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         check=False,
@@ -72,8 +73,9 @@ def test_the_digest_tells_single_bits_apart(reports):
 @pytest.mark.parametrize("name", ["bert", "resnet", "llama"])
 def test_a_model_is_timed_and_hashed(name, reports, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    workload = importlib.import_module(f"benchmarks.models.{name}").run
-    (report,) = reports(workload)
+    model = importlib.import_module(f"benchmarks.models.{name}")
+    monkeypatch.setattr(model, "BATCH", 2)
+    (report,) = reports(model.run)
     assert report["seconds"] > 0
     assert report["digest"] is not None
 
@@ -119,9 +121,18 @@ def test_replay_speed_has_a_row_for_each_command():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="act two needs Linux's RLIMIT_DATA")
 def test_the_demo_plays_both_acts_without_a_hub(tmp_path):
-    text = run_module(
-        "benchmarks.demo", "--steps", 1, "--batch", 1, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path)
-    )
+    program = """
+        import runpy
+        from metalheap._bench import runner
+
+        def shallow(name, function, *arguments, usual=runner.python_workload, **options):
+            return usual(name, "bench.shallow_bert:run", *arguments, workload=function, **options)
+
+        runner.python_workload = shallow
+        runpy.run_module("benchmarks.demo", run_name="__main__")
+    """
+    variables = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    text = run_after_torch(program, "--steps", 1, "--batch", 1, env=variables).stdout
     assert "uses random weights" in text
     assert "stock died" in text
     assert text.count("Every step's loss is stock's") == 2
