@@ -17,7 +17,7 @@ SWIFT_FLAGS += -Xswiftc -F -Xswiftc $(APPLE_TOOLS)/Frameworks \
 endif
 
 .PHONY: build wheel demo test test-swift test-python lint format
-.PHONY: checks check-wheel check-thread check-address check-macos
+.PHONY: checks check-wheel check-thread check-address check-macos check-macos-swift check-macos-mps
 
 build: .venv/built
 
@@ -37,8 +37,9 @@ test-swift:
 	  echo "$$said" | tail -n 1
 
 # Without cached bytecode, each of the tests' many processes would compile its modules again.
-test-python: build
-	@PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest --quiet --numprocesses=auto --dist=loadfile --no-loadscope-reorder
+test-python: .venv/adapters
+	@PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest --quiet -p brief -rfE \
+	  --numprocesses=auto --dist=loadfile --no-loadscope-reorder
 
 lint: build
 	.venv/bin/ruff check
@@ -61,9 +62,10 @@ check-wheel: build
 check-thread check-address: .venv/ready
 	tools/stress $(@:check-%=%) 1000000
 
-check-macos: build
-	.venv/bin/python tools/cross_compile_swift.py
-	.venv/bin/python tools/cross_compile_mps.py
+check-macos: check-macos-swift check-macos-mps
+
+check-macos-swift check-macos-mps: build
+	.venv/bin/python tools/cross_compile_$(@:check-macos-%=%).py
 
 # The tools come first, so that the build can reuse its folder and need no isolation.
 .venv/ready: pyproject.toml
@@ -74,3 +76,8 @@ check-macos: build
 .venv/built: .venv/ready $(SOURCES)
 	.venv/bin/pip install --quiet --no-build-isolation --editable '.[dev]'
 	touch $@
+
+# Before the tests, or both of their workers could compile the same one.
+.venv/adapters: .venv/built
+	@.venv/bin/python -m metalheap build-adapter --device cpu >/dev/null
+	@touch $@
