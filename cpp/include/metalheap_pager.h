@@ -37,17 +37,30 @@ uint64_t mh_pager_reach(int32_t access, uint64_t bytes, uint64_t rows, uint64_t 
 
 enum { MH_SEIZED = 0, MH_BUSY = 1, MH_PINNED = 2 };
 
+/* How much a client should follow. One without `list` is asked only for the first or the last. */
+enum {
+  MH_OBSERVE_NOTHING = 0,
+  MH_OBSERVE_ADDRESSES = 1, /* Enough to know later that the present blocks may move. */
+  MH_OBSERVE_TENSORS = 2,   /* Blocks may move, but only unusual uses of them need be reported. */
+  MH_OBSERVE_OPERATORS = 3
+};
+
+/* `birth` rises with the time at which it was made. An idle one is in no operator just now. */
+typedef void (*mh_visit_movable)(void* argument, void* address, uint64_t birth, int32_t is_idle);
+
 /* Each runs with no lock of the allocator's held, and may be NULL. */
 typedef struct mh_pager_client {
   void* context;
-  /* Says whether operators should be reported. It must not call the pager. */
-  void (*observe)(void* context, int32_t is_wanted);
+  /* Gives an MH_OBSERVE_*. It must not call the pager. */
+  void (*observe)(void* context, int32_t level);
   /* Runs a call of the allocator's as one of its own, unless nothing may move just now. */
   void (*take_turn)(void* context, void (*call)(void*), void* argument);
   /* Keeps the block's holder as it is until the pager returns, or says why it cannot move. */
   int32_t (*seize)(void* context, void* address);
   /* The block that was just seized has a new address, and is freed by that one. */
   void (*moved)(void* context, void* from, void* to);
+  /* Visits the blocks that can move, of those that have been on no stream but the default. */
+  void (*list)(void* context, mh_visit_movable visit, void* argument);
 } mh_pager_client;
 
 /* Does nothing if the device cannot move live memory. With NULL, each block stays where it is. */
@@ -58,6 +71,9 @@ void mh_pager_connect(mh_allocator* allocator, const mh_pager_client* client);
 void mh_pager_begin(mh_allocator* allocator, mh_stream stream, mh_use* uses, size_t count);
 void mh_pager_end(mh_allocator* allocator, mh_stream stream, uint32_t name, mh_use* uses,
                   size_t count);
+
+/* In place of mh_pager_end, for operators that were not reported. */
+void mh_pager_count_operators(mh_allocator* allocator, uint32_t count);
 
 /* The program has mapped a file, privately and so that it can write. */
 void mh_pager_note_mapping(mh_allocator* allocator, uint64_t size);

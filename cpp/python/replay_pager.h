@@ -34,7 +34,7 @@ class ReplayPager {
   ReplayPager(mh_allocator* allocator, LiveBlocks& live,
               std::function<void(const LiveBlock&, void* to)> on_move)
       : allocator_(allocator), live_(live), on_move_(std::move(on_move)) {
-    const mh_pager_client client{this, nullptr, nullptr, &seize, &moved};
+    const mh_pager_client client{this, nullptr, nullptr, &seize, &moved, nullptr};
     mh_pager_connect(allocator, &client);
   }
 

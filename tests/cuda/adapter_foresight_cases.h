@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <random>
+#include <ranges>
 #include <thread>
 
 #include "adapter_rig.h"
@@ -220,16 +221,18 @@ void random_programs() {
 void paging_threads() {
   start(48 * MiB);
   const auto shared = values(16, 2 * MiB);
+  std::vector<Value> all[3];
   std::vector<std::jthread> workers;
-  for (int worker = 0; worker < 3; ++worker) {
+  for (std::vector<Value>& own : all) {
     workers.emplace_back([&] {
       use_gpu(0);
-      auto own = values(8, 2 * MiB);
+      own = values(8, 2 * MiB);
       for (size_t turn = 0; turn < 100; ++turn) own[turn % 8].copy(shared[turn % 16]);
-      for (const Value& value : own) value.check();
     });
   }
   workers.clear();
+  // A check peeks at an address, which only holds while no other thread can move the tensor.
+  for (const Value& value : all | std::views::join) value.check();
   EXPECT(moves().fetched > 0);
 }
 

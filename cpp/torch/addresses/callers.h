@@ -3,7 +3,9 @@
 
 #include <dlfcn.h>
 
+#include <bit>
 #include <map>
+#include <span>
 
 #include "../operators/observer.h"
 #include "frames.h"
@@ -41,7 +43,7 @@ class Callers {
         (top - bottom);
     if (is_known(key, top, top - bottom)) return true;
 
-    Path path{top - bottom, {}};
+    Path path{.depth = top - bottom};
     bool is_torch = false, can_recognise = true;
     unwind([&](const Frame& frame) {
       if (frame.stack > top) return !(is_torch = true);
@@ -49,13 +51,14 @@ class Callers {
       const uintptr_t slot = frame.stack - sizeof(void*);
       if (slot <= bottom) return true;
       // Not every processor keeps a return address there.
-      can_recognise &= *reinterpret_cast<const void* const*>(slot) == frame.code;
-      path.returns.emplace_back(top - slot, frame.code);
+      can_recognise = can_recognise && *reinterpret_cast<const void* const*>(slot) == frame.code &&
+                      path.add(top - slot);
       return true;
     });
     if (is_torch && can_recognise) {
+      path.digest = path.digest_below(top);
       const std::lock_guard lock(mutex_);
-      paths_.emplace(key, std::move(path));
+      paths_.emplace(key, path);
     }
     return is_torch;
   }
@@ -106,11 +109,28 @@ class Callers {
     }
   };
 
-  // Return addresses, by how far below the operator they lie. Unwinding takes microseconds, and
+  // The places of return addresses, in words below the operator. Unwinding takes microseconds, and
   // finding a path's addresses all in their places again takes nanoseconds.
   struct Path {
     size_t depth;
-    std::vector<std::pair<size_t, const void*>> returns;
+    uint64_t digest = 0;
+    uint16_t length = 0;
+    std::array<uint16_t, 47> places = {};
+
+    bool add(size_t distance) {
+      if (length == places.size() || distance / sizeof(void*) > UINT16_MAX) return false;
+      places[length++] = distance / sizeof(void*);
+      return true;
+    }
+
+    uint64_t digest_below(uintptr_t top) const {
+      uint64_t mixed = 0;
+      for (const uint16_t place : std::span(places).first(length)) {
+        mixed =
+            std::rotl(mixed, 27) * 0x9E3779B97F4A7C15 + reinterpret_cast<uintptr_t*>(top)[-place];
+      }
+      return mixed;
+    }
   };
 
   Callers() { Libraries::all(); }
@@ -119,9 +139,7 @@ class Callers {
 
   bool is_known(uintptr_t key, uintptr_t top, size_t depth) {
     const auto is_here = [=](const Path& path) {
-      return path.depth == depth && std::ranges::all_of(path.returns, [top](const auto& each) {
-               return *reinterpret_cast<const void* const*>(top - each.first) == each.second;
-             });
+      return path.depth == depth && path.digest == path.digest_below(top);
     };
     if (recent_.find(key, is_here)) return true;
     const std::lock_guard lock(mutex_);

@@ -3,6 +3,7 @@
 
 #include <ATen/SavedTensorHooks.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "../operators/tensors.h"
 #include "python_callers.h"
@@ -16,18 +17,22 @@ class Loan {
       : borrower_(traits.borrower()) {
     if (!borrower_) return;
     lender_ = PythonCallers::frame();
-    is_intercepted_ = operators::is_intercepted(call.inputs());
+    is_intercepted_ = c10::impl::TorchDispatchModeTLS::any_modes_set();
+    for (const c10::IValue& input : call.inputs()) {
+      operators::for_each_tensor(input, [this](const at::TensorBase& tensor) {
+        is_intercepted_ |= tensor.unsafeGetTensorImpl()->is_python_dispatch();
+      });
+    }
   }
 
   explicit operator bool() const { return borrower_; }
 
-  // Whether it is the borrower that is taking this address, for work on the default stream. Some
-  // kernels run there whatever the current stream is, and others on the current GPU.
+  // Whether it is the borrower that is taking this address. Ask only on the default stream: some
+  // kernels run there whatever the current one is. Others run on the current GPU.
   bool covers(const c10::StorageImpl& storage) const {
     if (!borrower_) return false;
     const auto* devices = c10::impl::getDeviceGuardImpl(storage.device_type());
-    return devices->getDevice() == storage.device() &&
-           devices->getStream(storage.device()).id() == 0 && is_borrower_running();
+    return devices->getDevice() == storage.device() && is_borrower_running();
   }
 
  private:
@@ -40,7 +45,8 @@ class Loan {
     });
   }
 
-  // For a borrower whose files are not known. Its kernel runs below autograd, and a pack hook above.
+  // For a borrower whose files are not known. Its kernel runs below autograd, and a pack hook
+  // above.
   bool may_be_in_hook() const {
     return is_intercepted_ ||
            (!at::SavedTensorDefaultHooks::get_tls_state().stack.empty() &&
@@ -49,6 +55,7 @@ class Loan {
 
   const operators::Borrower* borrower_;
   const void* lender_ = nullptr;
+  // A dispatch mode or a subclass runs in its place.
   bool is_intercepted_ = false;
 };
 

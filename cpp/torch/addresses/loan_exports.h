@@ -52,7 +52,8 @@ METALHEAP_EXPORT void metalheap_lend(const mh_loan* loan) {
     call.before(std::cref(*static_cast<const c10::FunctionSchema*>(loan->schema)),
                 c10::ArrayRef<const c10::IValue>(inputs));
   }
-  if (void* made = loan->run(loan->context)) call.setOutputs(std::vector<c10::IValue>{tensor_at(made)});
+  if (void* made = loan->run(loan->context))
+    call.setOutputs(std::vector<c10::IValue>{tensor_at(made)});
 }
 
 }  // namespace metalheap::addresses

@@ -21,10 +21,10 @@ class Listener {
     if (!foreign_) {
       foreign_ = new paging::ForeignStorages;
       // This makes the switch, which the pager would otherwise do under its lock.
-      observe(nullptr, false);
+      observe(nullptr, MH_OBSERVE_NOTHING);
       pthread_atfork(nullptr, [] { mh_pager_note_fork(heap_); }, nullptr);
     }
-    const mh_pager_client client{nullptr, &observe, nullptr, nullptr, nullptr};
+    const mh_pager_client client{nullptr, &observe, nullptr, nullptr, nullptr, nullptr};
     mh_pager_connect(heap, is_wanted ? &client : nullptr);
   }
 
@@ -98,7 +98,9 @@ class Listener {
     }
   };
 
-  static void observe(void*, int32_t is_wanted) { observer::Observer<Listener>::listen(is_wanted); }
+  static void observe(void*, int32_t level) {
+    observer::Observer<Listener>::listen(level == MH_OBSERVE_OPERATORS);
+  }
 
   static Call& call_of(const observer::Operator& op) {
     if (!running_) running_ = new Call{traits_of(op)};

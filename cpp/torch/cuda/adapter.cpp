@@ -52,18 +52,6 @@ void attach(std::span<mh_allocator* const> heaps) {
   }
 }
 
-const char* failure_of(decltype(attach) action, std::span<mh_allocator* const> heaps) {
-  static std::string failure;
-  try {
-    action(heaps);
-    return nullptr;
-  } catch (const std::exception& error) {
-    const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-    failure = from_torch ? from_torch->msg() : error.what();
-    return failure.c_str();
-  }
-}
-
 }  // namespace
 }  // namespace metalheap::cuda
 
@@ -84,13 +72,13 @@ METALHEAP_EXPORT void metalheap_set_foresight(bool is_wanted) {
 // Takes a heap for each GPU, the same on every call. Returns null, or why nothing was changed.
 METALHEAP_EXPORT const char* metalheap_cuda_attach(mh_allocator* const* heaps,
                                                    size_t count) noexcept {
-  return metalheap::cuda::failure_of(metalheap::cuda::attach, {heaps, count});
+  return metalheap::failure_of([&] { metalheap::cuda::attach({heaps, count}); });
 }
 
 // The same, but only to open shared tensors: new ones still come from the stock allocator.
 METALHEAP_EXPORT const char* metalheap_cuda_stand_by(mh_allocator* const* heaps,
                                                      size_t count) noexcept {
-  return metalheap::cuda::failure_of(metalheap::cuda::swap_in, {heaps, count});
+  return metalheap::failure_of([&] { metalheap::cuda::swap_in({heaps, count}); });
 }
 
 // Null stops the asking.

@@ -1,9 +1,8 @@
 // The GPUs, as paging and recomputation see them.
 #pragma once
 
-#include "../paging/listener.h"
+#include "../paging/accesses.h"
 #include "../patches/tensor_access.h"
-#include "../recompute/listener.h"
 #include "gpus.h"
 
 namespace metalheap::cuda {
@@ -16,14 +15,13 @@ class Backend final : public paging::Backend {
   static bool start(Gpus& gpus, std::vector<mh_allocator*> heaps) {
     instance_ = new Backend(gpus);
     paging::Listener::start(*instance_);
-    const auto swap = [](c10::StorageImpl& first, c10::StorageImpl& second) {
-      paging::Listener::storages().swap(first, second);
-    };
-    const auto is_on_default_stream = [](c10::Device device) {
+    recompute::Backend replaying{c10::kCUDA, std::move(heaps), &free_block,
+                                 &paging::Listener::swap};
+    replaying.is_on_default_stream = [](c10::Device device) {
       return c10::cuda::getCurrentCUDAStream(device.index()).id() == 0;
     };
-    if (recompute::Listener::start(
-            {c10::kCUDA, std::move(heaps), &free_block, swap, is_on_default_stream}) &&
+    replaying.copy = &copy;
+    if (recompute::Listener::start(std::move(replaying)) &&
         patches::TensorAccess::install(c10::kCUDA, &note_access)) {
       return true;
     }
@@ -57,15 +55,25 @@ class Backend final : public paging::Backend {
  private:
   explicit Backend(Gpus& gpus) : gpus_(gpus) {}
 
-  // A stream that only reads and writes tensors asks for no memory, so only this shows it.
+  // Most recipes take a bias or the like, and an operator would take several times as long.
+  static c10::Storage copy(const c10::Storage& source) {
+    if (source.device().index() != c10::cuda::current_device()) return recompute::copy_of(source);
+    c10::Storage target(c10::Storage::use_byte_size_t(), source.nbytes(),
+                        c10::GetAllocator(c10::kCUDA));
+    C10_CUDA_CHECK(cudaMemcpyAsync(target.mutable_data(), source.data(), source.nbytes(),
+                                   cudaMemcpyDeviceToDevice, nullptr));
+    return target;
+  }
+
   static void note_access(c10::StorageImpl& storage, const void* site) {
-    // First, as it may give the storage its memory back.
-    recompute::Listener::note_access(storage, site);
-    if (storage._mutable_data_ptr_no_checks().get_deleter() != &free_block) return;
+    const bool is_ours = storage._mutable_data_ptr_no_checks().get_deleter() == &free_block;
+    if (!is_ours && !recompute::is_large(storage)) return;
+    if (paging::Listener::storages().is_orphan()) return paging::note_access({storage, site});
     const c10::DeviceIndex device = storage.device().index();
-    if (paging::Listener::storages().is_orphan()) return;
-    instance_->gpus_.streams(device).note(c10::cuda::getCurrentCUDAStream(device));
-    paging::Listener::note_access(storage, site);
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
+    // A stream that only reads and writes tensors asks for no memory, so only this shows it.
+    if (is_ours) instance_->gpus_.streams(device).note(stream);
+    paging::note_access({storage, site, stream.id() == 0});
   }
 
   static inline Backend* instance_ = nullptr;

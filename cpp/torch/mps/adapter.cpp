@@ -14,17 +14,10 @@ METALHEAP_EXPORT void metalheap_mps_detach() noexcept {
 // Returns null, or why the swap failed. `heap` is the same on every call.
 METALHEAP_EXPORT const char* metalheap_mps_attach(mh_allocator* heap,
                                                   pthread_t main_thread) noexcept {
-  static std::string failure;
-  try {
+  return metalheap::failure_of([&] {
     if (!state) state = new metalheap::mps::State(heap, metalheap::mps::Interrupt(main_thread));
     state->activate<metalheap::mps::Allocator>();
-    return nullptr;
-  } catch (const c10::Error& error) {
-    failure = error.what_without_backtrace();
-  } catch (const std::exception& error) {
-    failure = error.what();
-  }
-  return failure.c_str();
+  });
 }
 
 // Once, when attached. False if torch's tensors cannot be followed.

@@ -11,7 +11,7 @@
 #include <functional>
 #include <mutex>
 
-#include "../common/fork_safe_mutex.h"
+#include "../operators/observer.h"
 
 namespace metalheap::mps {
 
@@ -24,14 +24,7 @@ class Operators {
   void listen(bool is_wanted) {
     if (is_wanted == is_on_) return;
     const std::lock_guard lock(mutex_);
-    if (is_wanted == is_on_) return;
-    if (is_wanted) {
-      handle_ = at::addGlobalCallback(
-          at::RecordFunctionCallback(&start).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
-    } else {
-      at::removeCallback(handle_);
-    }
-    is_on_ = is_wanted;
+    power_.set(is_on_ = is_wanted);
   }
 
  private:
@@ -50,8 +43,10 @@ class Operators {
 
   // torch's callback takes no context. Operators may run during exit, so it is never destroyed.
   static inline const Listener* listener_;
-  at::CallbackHandle handle_ = 0;
   ForkSafeMutex mutex_;
+  observer::Switch& power_ = *new observer::Switch(
+      at::RecordFunctionCallback(&start).needsInputs(true).scopes({at::RecordScope::FUNCTION}),
+      observer::Switch::InChild::kOff);
   std::atomic<bool> is_on_{false};
 };
 

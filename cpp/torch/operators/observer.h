@@ -106,7 +106,8 @@ class Switch {
     at::StepCallbacks callbacks(at::RecordFunction::currentThreadId(), at::RecordScope::FUNCTION);
     const std::lock_guard lock(all().mutex);
     for (const Switch* each : all().switches) {
-      if (each->handle_) callbacks.callbacks_.push_back({each->callback_.start(), each->callback_.end()});
+      if (each->handle_)
+        callbacks.callbacks_.push_back({each->callback_.start(), each->callback_.end()});
     }
     return callbacks;
   }

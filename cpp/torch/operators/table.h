@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <functional>
 #include <mutex>
 #include <string>
@@ -93,7 +94,7 @@ struct Traits {
   Kind kind = Kind::kUnlisted;
   bool repeats = false;
   // By argument.
-  std::vector<bool> declared_writes, possible_writes;
+  std::bitset<64> declared_writes, possible_writes = ~0ull;
   // It writes all of the memory that it asks for.
   bool fills = false;
   // Null in aten.
@@ -114,9 +115,9 @@ struct Traits {
   }
 
   bool may_write(size_t argument) const {
+    if (argument >= possible_writes.size()) return true;
     const Borrower* const known = borrower();
-    if (known && known->keeps_to_schemas) return declares_write(argument);
-    return argument >= possible_writes.size() || possible_writes[argument];
+    return (known && known->keeps_to_schemas ? declared_writes : possible_writes)[argument];
   }
 };
 
@@ -127,8 +128,11 @@ inline bool is_one_of(std::string_view word, std::string_view words) {
 inline Traits traits_of(const c10::FunctionSchema& schema) {
   Traits traits;
   traits.name = static_cast<uint32_t>(std::hash<std::string>()(schema.name()));
-  for (const c10::Argument& argument : schema.arguments()) {
-    traits.declared_writes.push_back(argument.alias_info() && argument.alias_info()->isWrite());
+  const std::vector<c10::Argument>& arguments = schema.arguments();
+  const size_t count = std::min(arguments.size(), traits.declared_writes.size());
+  for (size_t index = 0; index < count; ++index) {
+    const c10::AliasInfo* alias = arguments[index].alias_info();
+    traits.declared_writes[index] = alias && alias->isWrite();
   }
   std::string_view name = schema.name();
   const auto strip = [&name](std::string_view prefix) {
@@ -137,7 +141,9 @@ inline Traits traits_of(const c10::FunctionSchema& schema) {
     return true;
   };
   const auto has = [&name](std::string_view word) { return name.find(word) != name.npos; };
-  if (!strip("aten::")) traits.library = &Namespace::named(std::string(name, 0, name.find("::")));
+  // An optimiser's step names itself to the profiler, which takes no tensor.
+  if (!strip("aten::") && !strip("profiler::"))
+    traits.library = &Namespace::named(std::string(name, 0, name.find("::")));
   if (traits.library || has("sparse") || has("nested") || has("dropout_state") ||
       is_one_of(name, " record_stream _lazy_clone _cudnn_rnn_flatten_weight ")) {
     traits.suspicion = "used by " + schema.name();
@@ -151,13 +157,13 @@ inline Traits traits_of(const c10::FunctionSchema& schema) {
     if (is_one_of(name, names)) traits.kind = kind;
   }
   const bool is_batch_norm = is_one_of(name, kBatchNorms);
-  const bool has_out = std::ranges::any_of(schema.arguments(), &c10::Argument::is_out);
+  const bool has_out = std::ranges::any_of(arguments, &c10::Argument::is_out);
   if (is_batch_norm || (traits.kind == Kind::kView && has_out)) traits.kind = Kind::kReadsOnce;
   traits.repeats = is_one_of(name, kRepeatable) && !is_over_lists && !has_out;
-  for (const c10::Argument& argument : schema.arguments()) {
-    traits.possible_writes.push_back(traits.kind == Kind::kUnlisted ||
-                                     traits.declares_write(traits.possible_writes.size()) ||
-                                     (is_batch_norm && argument.name().starts_with("running_")));
+  for (size_t index = 0; index < count; ++index) {
+    traits.possible_writes[index] =
+        traits.kind == Kind::kUnlisted || traits.declares_write(index) ||
+        (is_batch_norm && arguments[index].name().starts_with("running_"));
   }
   return traits;
 }

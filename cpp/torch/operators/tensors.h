@@ -3,7 +3,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/impl/TorchDispatchModeTLS.h>
 
 #include "metalheap_pager.h"
 #include "table.h"
@@ -20,6 +19,16 @@ constexpr size_t kLargestUnwatched = 1 << 20;
 // Unlike data_ptr(), this runs no hook.
 inline void* address_of(c10::StorageImpl& storage) {
   return storage._mutable_data_ptr_no_checks().get();
+}
+
+inline c10::DeviceIndex device_of(const c10::StorageImpl& storage) {
+  return std::max<c10::DeviceIndex>(storage.device().index(), 0);
+}
+
+// Not if it was made around an address, or shares one by copy-on-write.
+inline bool owns_block(c10::StorageImpl& storage, c10::DeleterFnPtr deleter) {
+  const c10::DataPtr& data = storage._mutable_data_ptr_no_checks();
+  return data.get_deleter() == deleter && data.get_context() == data.get();
 }
 
 // Any other may keep tensors inside itself, or answer questions about itself in Python.
@@ -98,17 +107,6 @@ void for_each_tensor(const c10::IValue& value, const Visit& visit) {
   } else if (value.isList()) {
     for (const c10::IValue& each : value.toListRef()) for_each_tensor(each, visit);
   }
-}
-
-// Whether a dispatch mode or a subclass runs in the operator's place.
-inline bool is_intercepted(c10::ArrayRef<const c10::IValue> inputs) {
-  bool found = c10::impl::TorchDispatchModeTLS::any_modes_set();
-  for (const c10::IValue& input : inputs) {
-    for_each_tensor(input, [&](const at::TensorBase& tensor) {
-      found |= tensor.unsafeGetTensorImpl()->is_python_dispatch();
-    });
-  }
-  return found;
 }
 
 }  // namespace metalheap::operators

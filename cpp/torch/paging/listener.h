@@ -5,7 +5,7 @@
 // the borrower whose operator it is. Taken in any other way, it pins the storage.
 #pragma once
 
-#include "../addresses/callers.h"
+#include "idle_listener.h"
 #include "operation.h"
 
 namespace metalheap::paging {
@@ -19,7 +19,9 @@ class Listener {
   // Once, after mh_create. The adapter then passes on what patches::TensorAccess hears.
   static void start(Backend& backend) {
     Callers::all();
-    storages_ = new Storages(backend, &observer::Observer<Listener>::listen);
+    storages_ = new Storages(backend, &observer::Observer<Listener>::listen,
+                             &observer::Observer<IdleListener>::listen);
+    IdleListener::start(*storages_);
   }
 
   static Storages& storages() { return *storages_; }
@@ -32,14 +34,30 @@ class Listener {
     if (running_) running_->note_free(address);
   }
 
-  static void note_access(c10::StorageImpl& storage, const void* site) {
-    if (is_followed(storage)) judge_access(storage, site);
+  // A storage is dropped, or gets the memory of a replay's result.
+  static void swap(c10::StorageImpl& storage, c10::StorageImpl& other) {
+    const Storages::Turn turn(*storages_);
+    storages_->swap(storage, other);
+    if (running_) running_->adopt(storage);
+  }
+
+  // Whether it comes from a trusted operator's own code.
+  static bool is_operators(const addresses::Access& access) {
+    if (!running_) return IdleListener::permits(access);
+    return !running_->pin_reason() && running_->innermost().makes(access);
+  }
+
+  static void note_access(const addresses::Access& access) {
+    const bool needs_nothing =
+        access.is_operators && (!running_ || running_->innermost().is_view());
+    if (!needs_nothing && is_followed(access.storage)) judge_access(access);
   }
 
   // After Python has imported a library.
   static void note_import() {
-    // A turn begins with a look for libraries that cannot be followed.
-    if (!storages_->is_orphan()) Storages::Turn{*storages_};
+    if (storages_->is_orphan()) return;
+    const Storages::Turn turn(*storages_);
+    storages_->look_for_libraries();
   }
 
   static void begin(const observer::Operator& call) {
@@ -64,27 +82,38 @@ class Listener {
     const std::unique_ptr<Operation> operation(std::exchange(running_, nullptr));
     if (!operation || storages_->is_orphan()) return;
     operation->leave(call);
-    operation->finish();
+    if (operation->finish() || ++unreported_ % kOperatorsPerCount != 0) return;
+    const Storages::Turn turn(*storages_);
+    for (c10::DeviceIndex device = 0; device < storages_->backend.count(); ++device) {
+      mh_pager_count_operators(storages_->backend.heap(device), kOperatorsPerCount);
+    }
   }
 
  private:
+  static constexpr uint32_t kOperatorsPerCount = 256;
+
   static bool is_followed(c10::StorageImpl& storage) {
-    return storages_->is_observing() && !storages_->is_orphan() &&
-           operators::is_watched(&storage, storages_->backend.type());
+    return storages_->is_following() && !storages_->is_orphan() &&
+           operators::is_watched(&storage, storages_->backend.type()) &&
+           storage._mutable_data_ptr_no_checks().get_deleter() == storages_->backend.deleter();
   }
 
-  [[gnu::noinline]] static void judge_access(c10::StorageImpl& storage, const void* site) {
+  [[gnu::noinline]] static void judge_access(const addresses::Access& access) {
+    c10::StorageImpl& storage = access.storage;
     const bool is_operand = running_ && running_->has(storage);
-    const char* reason = is_operand ? running_->pin_reason() : nullptr;
-    if (is_operand && !reason && site && running_->permits(storage, site)) {
-      return running_->note_stream(storages_->backend.current_stream(device_of(storage)));
+    if (is_operand && access.is_operators) {
+      return running_->note_stream(
+          access.is_on_default_stream ? 0 : storages_->backend.current_stream(device_of(storage)));
     }
     if (storages_->is_pinned(storage)) return;
-    if (!reason) reason = site ? Callers::all().pin_reason() : addresses::PythonCallers::pin_reason();
+    const char* reason = is_operand ? running_->pin_reason() : nullptr;
+    if (!reason)
+      reason = access.site ? Callers::all().pin_reason() : addresses::PythonCallers::pin_reason();
     if (reason) storages_->pin(storage, reason);
   }
 
   static inline Storages* storages_ = nullptr;
+  static inline std::atomic<uint32_t> unreported_ = 0;
   // A pointer, since operators may run after the thread's own objects have been destroyed.
   static inline thread_local Operation* running_ = nullptr;
 };

@@ -100,17 +100,25 @@ struct Lender {
     // With each comes its argument's place or name.
     template <typename Visit>
     void for_each_tensor(const Visit& visit) const {
-      const auto search = [&](py::handle key, py::handle value) {
-        if (lender.is_tensor(value)) return visit(key, value);
-        if (!PyTuple_Check(value.ptr()) && !PyList_Check(value.ptr())) return;
-        for (const py::handle each : value) {
-          if (lender.is_tensor(each)) visit(key, each);
-        }
-      };
       int place = 0;
-      for (const py::handle value : arguments) search(py::int_(place++), value);
-      for (const auto [name, value] : keywords) search(name, value);
+      for (const py::handle value : arguments) search(py::int_(place++), value, visit);
+      for (const auto [name, value] : keywords) search(name, value, visit);
     }
+
+    template <typename Visit>
+    void search(py::handle key, py::handle value, const Visit& visit, int depth = 0) const {
+      if (lender.is_tensor(value)) return visit(key, value);
+      if (PyLong_Check(value.ptr()) || depth == kDeepest) return;
+      if (PyTuple_Check(value.ptr()) || PyList_Check(value.ptr())) {
+        for (const py::handle each : value) search(key, each, visit, depth + 1);
+      } else if (Py_TYPE(value.ptr())->tp_name == std::string_view("TensorWrapper")) {
+        // Triton's `reinterpret` makes one.
+        search(key, py::getattr(value, "base", py::none()), visit, depth + 1);
+      }
+    }
+
+    // A list may hold itself.
+    static constexpr int kDeepest = 4;
   };
 
   bool is_tensor(py::handle value) const { return PyObject_TypeCheck(value.ptr(), tensor_type); }
@@ -130,7 +138,8 @@ py::object lending(uintptr_t lend, uintptr_t schema, py::handle example, py::obj
                       keeps};
   const std::string name = py::str(function.attr("__name__"));
   const py::cpp_function wrapper(lender, py::name(name.c_str()));
-  return reads ? py::reinterpret_steal<py::object>(PyInstanceMethod_New(wrapper.ptr())) : py::object(wrapper);
+  return reads ? py::reinterpret_steal<py::object>(PyInstanceMethod_New(wrapper.ptr()))
+               : py::object(wrapper);
 }
 
 }  // namespace

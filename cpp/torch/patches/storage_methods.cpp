@@ -46,7 +46,8 @@ bool is_saving() {
   using explain::PythonFrame, explain::to_utf8;
   const PythonFrame frame = PythonFrame::innermost();
   if (!frame || !frame.caller()) return false;
-  const std::string file = to_utf8(frame.code()->co_filename), name = to_utf8(frame.code()->co_name),
+  const std::string file = to_utf8(frame.code()->co_filename),
+                    name = to_utf8(frame.code()->co_name),
                     caller = to_utf8(frame.caller().code()->co_name);
   return std::ranges::any_of(kSavers, [&](const auto& saver) {
     return file.ends_with(saver[0]) && name == saver[1] && (saver[2].empty() || caller == saver[2]);

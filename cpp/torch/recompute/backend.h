@@ -5,12 +5,18 @@
 
 #include <vector>
 
+#include "../operators/tensors.h"
+#include "bytes.h"
 #include "metalheap.h"
 
 namespace metalheap::recompute {
 
 // Any storage up to this size is copied into the recipes that take it, and is never dropped.
 constexpr int64_t kLargestCopied = 128 << 10;
+
+inline bool is_large(const c10::StorageImpl& storage) {
+  return storage.sym_nbytes().maybe_as_int() > kLargestCopied;
+}
 
 struct Backend {
   c10::DeviceType type;
@@ -29,17 +35,14 @@ struct Backend {
   bool is_timed = false;
   // Whether this thread can run an operator just now.
   bool (*can_run)() = [] { return true; };
+  // In the default stream's order, which is the current one.
+  c10::Storage (*copy)(const c10::Storage&) = &copy_of;
 
   bool follows(const c10::StorageImpl* storage) const {
-    return storage && storage->device_type() == type &&
-           storage->sym_nbytes().maybe_as_int() > kLargestCopied;
+    return storage && storage->device_type() == type && is_large(*storage);
   }
 
-  // Not if it was made around an address, or shares one by copy-on-write.
-  bool owns(c10::StorageImpl& storage) const {
-    const c10::DataPtr& data = storage._mutable_data_ptr_no_checks();
-    return data.get_deleter() == deleter && data.get_context() == data.get();
-  }
+  bool owns(c10::StorageImpl& storage) const { return operators::owns_block(storage, deleter); }
 };
 
 }  // namespace metalheap::recompute

@@ -2,22 +2,10 @@
 // returns text returns null, or why a missing tensor could not be brought back.
 #pragma once
 
+#include "../common/failure.h"
 #include "listener.h"
 
 namespace metalheap::recompute {
-
-template <typename Body>
-const char* failure_of(const Body& body) {
-  static thread_local std::string failure;
-  try {
-    body();
-    return nullptr;
-  } catch (const std::exception& error) {
-    const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-    failure = from_torch ? from_torch->msg() : error.what();
-    return failure.c_str();
-  }
-}
 
 METALHEAP_EXPORT const char* metalheap_set_recompute(bool is_wanted, bool is_checked) {
   return failure_of([&] { Listener::enable(is_wanted, is_checked); });

@@ -67,8 +67,9 @@ class Listener {
     return values_->is_private(storage);
   }
 
-  static void note_access(c10::StorageImpl& storage, const void* site) {
-    if (values_ && values_->backend.follows(&storage)) judge_access(storage, site);
+  // Of a large storage on the backend's type of device.
+  static void note_access(const addresses::Access& access) {
+    if (values_) judge_access(access);
   }
 
   static void begin(const observer::Operator& call) { begin_inner(call); }
@@ -84,8 +85,7 @@ class Listener {
   }
 
   static void end_inner(const observer::Operator& call) {
-    if (is_orphan_ || OwnOperators::are_running() || !running_ ||
-        running_->innermost().place_on_stack() != call.place_on_stack())
+    if (is_orphan_ || OwnOperators::are_running() || !running_ || !running_->innermost().is(call))
       return;
     Values::Device* used = nullptr;
     {
@@ -107,7 +107,8 @@ class Listener {
 
   static bool is_active() { return values_ && !is_orphan_.load(std::memory_order_relaxed); }
 
-  [[gnu::noinline]] static void judge_access(c10::StorageImpl& storage, const void* site) {
+  [[gnu::noinline]] static void judge_access(const addresses::Access& access) {
+    c10::StorageImpl& storage = access.storage;
     if (is_orphan_) {
       TORCH_CHECK(
           operators::address_of(storage) || !values_->is_recording(),
@@ -117,13 +118,13 @@ class Listener {
     }
     addresses::Callers& callers = addresses::Callers::all();
     if (OwnOperators::are_running()) return;
-    if (!site || !values_->backend.is_on_default_stream(storage.device()))
-      return replayer_->expose(storage);
-    if (running_ && (callers.is_kernel() || running_->loan().covers(storage) || callers.is_torch_up_to(running_->innermost(), site))) {
+    if (!access.site || !access.is_on_default_stream) return replayer_->expose(storage);
+    if (running_ &&
+        (access.is_operators || callers.is_kernel() || running_->innermost().makes(access))) {
       return running_->note_access(storage);
     }
     // With no operator to go by, only how deep it lies tells a kernel.
-    if (!values_->is_recording() && callers.is_kernel()) return;
+    if (!values_->is_recording() && (access.is_operators || callers.is_kernel())) return;
     if (at::in_parallel_region() && callers.is_kernel() && !is_idle_value(storage)) return;
     callers.pin_reason() ? replayer_->expose(storage) : replayer_->keep(storage);
   }

@@ -7,7 +7,7 @@
 
 #include <chrono>
 
-#include "../addresses/loan.h"
+#include "../addresses/access.h"
 #include "replayer.h"
 
 namespace metalheap::recompute {
@@ -18,17 +18,20 @@ class Operation {
       : values_(values), replayer_(replayer), backend_(values.backend), is_trusted_(is_trusted) {}
 
   bool is_over() const { return calls_.empty(); }
-  const observer::Operator& innermost() const { return calls_.back().call; }
-  const addresses::Loan& loan() const { return calls_.back().loan; }
+  const addresses::Call& innermost() const { return calls_.back().call; }
 
   // Before this operator or one inside it runs.
   void enter(const observer::Operator& call) {
     const Traits& traits = traits_of(call, backend_.type);
     const bool is_open = calls_.empty() || calls_.back().records_inner;
     const bool is_wrapper = traits.is_composite || (traits.is_cast && is_casting());
-    calls_.push_back({call, addresses::Loan(call, traits.table), operands_.size()});
-    is_trusted_ &= traits.handle || loan();
-    is_foreign_ = is_foreign_ || loan() || operators::is_intercepted(call.inputs());
+    calls_.push_back({{call, traits.table}, operands_.size()});
+    if (innermost().is_loan()) origin_.note_loan();
+    is_trusted_ &= traits.handle || innermost().is_loan();
+    if (innermost().is_view() && is_trusted_) {
+      calls_.back().records_inner = is_open && is_wrapper;
+      return;
+    }
     // torch would drop the error, so it is thrown when the kernel comes for its tensors.
     try {
       const bool writes = take_arguments(call, traits, is_wrapper);
@@ -63,6 +66,7 @@ class Operation {
   void note_access(c10::StorageImpl& storage) {
     if (failure_) std::rethrow_exception(failure_);
     if (!is_trusted_) return replayer_.expose(storage);
+    if (innermost().is_view() || !values_.may_have_value(storage)) return;
     if (outer_use(storage) == Use::kUnknown) take(storage, Use::kWritten);
   }
 
@@ -81,8 +85,7 @@ class Operation {
   };
 
   struct Call {
-    observer::Operator call;
-    addresses::Loan loan;
+    addresses::Call call;
     size_t first_operand;
     bool has_tensors = false, records_inner = false;
     std::unique_ptr<Recipe> recipe = {};
@@ -114,11 +117,14 @@ class Operation {
                                                        : traits.table.may_write(argument));
       for_each_followed(inputs[argument], [&](c10::StorageImpl& storage) {
         if (!is_ordered) return replayer_.expose(storage);
-        // Within torch's own code, what an inner operator may write of an outer one's arguments is
-        // the outer one's word.
-        const bool is_declared = is_foreign_ ? may_write : traits.table.declares_write(argument);
-        if (outer_use(storage) >= (is_declared ? Use::kWritten : Use::kRead)) return;
+        const bool has_value = values_.may_have_value(storage);
+        const Use outer = has_value ? outer_use(storage) : Use::kUnknown;
+        if (outer == Use::kWritten) return;
+        if (outer == Use::kRead && !traits.table.declares_write(argument) &&
+            !(may_write && origin_.is_foreign()))
+          return;
         writes |= may_write;
+        if (!has_value) return;
         const bool is_read = !traits.table.may_write(argument);
         take(storage, may_write ? Use::kWritten : is_read ? Use::kRead : Use::kUnknown);
       });
@@ -157,13 +163,11 @@ class Operation {
 
   // If it has a value, that is resident until the innermost call ends.
   void take(c10::StorageImpl& storage, Use use) {
-    if (std::ranges::count(without_values_, &storage) > 0) return;
     bool is_dropped = false;
     {
       const Values::Turn turn(values_);
       const std::optional<Values::Ref> value = values_.find(storage);
-      if (!value && without_values_.size() == kRemembered) without_values_.clear();
-      if (!value) return without_values_.push_back(&storage);
+      if (!value) return;
       values_.begin_use(*value);
       operands_.push_back({&storage, *value, Use::kUnknown});
       is_dropped = (*value)->is_dropped;
@@ -202,7 +206,6 @@ class Operation {
   void begin_recording(const observer::Operator& call, const Traits& traits) {
     std::unique_ptr<Recipe> recipe = Recipe::of(traits, call.inputs(), backend_);
     if (!recipe) return;
-    without_values_.clear();
     c10::SmallVector<Recipe::Input*, 1> shared;
     {
       const Values::Turn turn(values_);
@@ -224,7 +227,7 @@ class Operation {
     }
     // The program itself needs none of this memory, so it goes on without the recipe.
     try {
-      recipe->prepare();
+      recipe->prepare(backend_);
       for (Recipe::Input* input : shared) {
         input->checksum = checksum_of(c10::Storage(HeldStorage::reclaim_copy(input->storage)));
       }
@@ -238,7 +241,6 @@ class Operation {
 
   void finish_recording(Call& call, c10::ArrayRef<c10::IValue> results) {
     const std::shared_ptr<Recipe> recipe = std::move(call.recipe);
-    without_values_.clear();
     mh_work work{0, recipe->multiply_adds(results[0].toTensor()), 0};
     if (backend_.is_timed) {
       work.nanoseconds =
@@ -300,14 +302,10 @@ class Operation {
   const Backend& backend_;
   // Not if it may use an address after it has returned.
   bool is_trusted_;
-  // A borrower, a mode or a subclass has had a part in it.
-  bool is_foreign_ = false;
+  addresses::Origin origin_;
   std::exception_ptr failure_;
   c10::SmallVector<Call, 8> calls_;
   c10::SmallVector<Operand, 8> operands_;
-  // A kernel asks about each of its tensors many times.
-  static constexpr size_t kRemembered = 8;
-  c10::SmallVector<const c10::StorageImpl*, kRemembered> without_values_;
 };
 
 }  // namespace metalheap::recompute

@@ -46,12 +46,12 @@ class Recipe {
     return recipe;
   }
 
-  std::vector<Input> inputs;
+  c10::SmallVector<Input, 2> inputs;
   // The operator's results that are values, in the order that the core knows them.
   struct Output {
     size_t place, size;
   };
-  std::vector<Output> outputs;
+  c10::SmallVector<Output, 1> outputs;
 
   c10::Device device() const { return *device_; }
   bool writes_in_place() const { return traits_.table.declares_write(0); }
@@ -67,9 +67,14 @@ class Recipe {
   }
 
   // Just before the first call. Small tensors may change before a replay, so it keeps copies.
-  void prepare() {
+  void prepare(const Backend& backend) {
     for (View& view : views_) {
-      if (view.input < 0) copy(view);
+      if (view.input >= 0) continue;
+      if (view.copy.device().is_cpu()) {
+        copy_aligned(view);
+      } else {
+        view.copy = backend.copy(view.copy);
+      }
     }
     if (!traits_.generator) return;
     const c10::IValue& given = arguments_[*traits_.generator];
@@ -104,7 +109,7 @@ class Recipe {
                 "Set METALHEAP_RECOMPUTE=0");
     const OwnOperators own;
     if (!storages[0]) storages[0] = new_storage(first_size_, c10::GetCPUAllocator());
-    std::vector<c10::IValue> stack = arguments_;
+    std::vector<c10::IValue> stack(arguments_.begin(), arguments_.end());
     if (traits_.generator)
       stack[*traits_.generator] = stack[*traits_.generator].toGenerator().clone();
     for (const View& view : views_) {
@@ -248,8 +253,7 @@ class Recipe {
     return values[*traits_.weight - 1].toTensor().size(-1);
   }
 
-  static void copy(View& view) {
-    if (!view.copy.device().is_cpu()) return void(view.copy = copy_of(view.copy));
+  static void copy_aligned(View& view) {
     const void* source = operators::address_of(*view.copy.unsafeGetStorageImpl());
     const size_t size = view.copy.nbytes(),
                  padding = reinterpret_cast<uintptr_t>(source) % kAlignment;
@@ -262,7 +266,7 @@ class Recipe {
   const Traits& traits_;
   const Settings settings_;
   // With None in place of each tensor.
-  std::vector<c10::IValue> arguments_;
+  c10::SmallVector<c10::IValue, 4> arguments_;
   c10::SmallVector<View, 2> views_;
   std::optional<c10::Device> device_;
   size_t first_size_ = 0;

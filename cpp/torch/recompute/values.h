@@ -2,8 +2,9 @@
 // device's recomputer.
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
+
 #include <deque>
-#include <unordered_map>
 
 #include "../common/yielding_mutex.h"
 #include "recipe.h"
@@ -25,8 +26,8 @@ class Values {
     }
 
     ~Turn() {
-      const auto storages = std::exchange(owner_.spent_storages_, {});
-      const auto recipes = std::exchange(owner_.spent_recipes_, {});
+      const auto storages = std::move(owner_.spent_storages_);
+      const auto recipes = std::move(owner_.spent_recipes_);
       is_mine_ = false;
       owner_.mutex_.unlock();
     }
@@ -81,6 +82,9 @@ class Values {
 
   bool is_recording() const { return recorders_.load(std::memory_order_acquire) > 0; }
   bool has_records() const { return has_records_.load(std::memory_order_relaxed); }
+  bool may_have_value(const c10::StorageImpl& storage) const {
+    return valued_[hash_of(storage)].load(std::memory_order_acquire) > 0;
+  }
   bool is_paused() const { return pauses_ > 0; }
   // Whether replays must prove that they repeat.
   bool is_checked() const { return is_checked_; }
@@ -90,7 +94,7 @@ class Values {
   void resume() { --pauses_; }
 
   Device& device_of(const c10::StorageImpl& storage) {
-    return devices.at(std::max<c10::DeviceIndex>(storage.device().index(), 0));
+    return devices[operators::device_of(storage)];
   }
 
   // ---- Within a turn ----
@@ -171,13 +175,16 @@ class Values {
   // The core ends it by itself.
   void unbind(Ref value) {
     records_.at(value->storage).value = std::nullopt;
+    --valued_[hash_of(*value->storage)];
     value->storage = nullptr;
     value->is_dropped = false;
   }
 
   void forget(c10::StorageImpl& storage) {
-    if (const auto value = find(storage)) end(*value);
-    records_.erase(&storage);
+    const auto found = records_.find(&storage);
+    if (found == records_.end()) return;
+    if (found->second.value) end(*found->second.value);
+    records_.erase(found);
     has_records_ = !records_.empty();
   }
 
@@ -213,6 +220,12 @@ class Values {
     std::optional<Ref> value = {};
   };
 
+  static constexpr int kHashBits = 13;
+
+  static size_t hash_of(const c10::StorageImpl& storage) {
+    return reinterpret_cast<uintptr_t>(&storage) * 0x9E3779B97F4A7C15 >> (64 - kHashBits);
+  }
+
   Record& record_of(c10::StorageImpl& storage) {
     has_records_ = true;
     const auto found = records_.find(&storage);
@@ -223,6 +236,7 @@ class Values {
   void bind(Ref value, c10::StorageImpl& storage) {
     value->storage = &storage;
     record_of(storage).value = value;
+    ++valued_[hash_of(storage)];
   }
 
   void set_recording(Device& device, bool is_wanted) {
@@ -292,9 +306,11 @@ class Values {
   std::atomic<bool> has_records_ = false, is_checked_ = false;
 
   YieldingMutex mutex_;
-  std::unordered_map<const c10::StorageImpl*, Record> records_;
-  std::vector<HeldStorage> spent_storages_;
-  std::vector<std::shared_ptr<const Recipe>> spent_recipes_;
+  ska::flat_hash_map<const c10::StorageImpl*, Record> records_;
+  // How many storages of each hash have values.
+  std::array<std::atomic<uint32_t>, 1 << kHashBits> valued_{};
+  c10::SmallVector<HeldStorage, 4> spent_storages_;
+  c10::SmallVector<std::shared_ptr<const Recipe>, 4> spent_recipes_;
   std::vector<Dropped> unchecked_;
 };
 

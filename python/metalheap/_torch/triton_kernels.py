@@ -6,7 +6,9 @@ import re
 from typing import Any
 
 # In Triton's IR, an address outlasts a launch only as a number, in memory, or through foreign code.
-_ESCAPES = re.compile(r"ptr_to_int|ptr<!tt\.ptr|(inline_asm|extern_elementwise|tensormap).*!tt\.ptr")
+_ESCAPES = re.compile(
+    r"ptr_to_int|ptr<!tt\.ptr|(inline_asm|extern_elementwise|tensormap).*!tt\.ptr"
+)
 
 
 @functools.cache

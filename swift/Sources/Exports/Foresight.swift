@@ -13,8 +13,8 @@ import VirtualDevice
 public func mh_pager_connect(_ allocator: OpaquePointer!, _ given: UnsafePointer<mh_pager_client>!)
 {
   guard let calls = given?.pointee else { return pager(of: allocator)?.connect(nil) ?? () }
-  var client = Client()
-  if let observe = calls.observe { client.setObserving = { observe(calls.context, $0 ? 1 : 0) } }
+  let client = Client()
+  if let observe = calls.observe { client.setObserving = { observe(calls.context, $0.rawValue) } }
   if let take = calls.take_turn { client.takeTurn = turnTaker(take, calls.context) }
   if let seize = calls.seize {
     client.seize = {
@@ -25,7 +25,29 @@ public func mh_pager_connect(_ allocator: OpaquePointer!, _ given: UnsafePointer
   if let moved = calls.moved {
     client.moved = { moved(calls.context, .init(bitPattern: $0), .init(bitPattern: $1)) }
   }
+  if let list = calls.list {
+    client.list = {
+      var blocks: [MovableBlock] = []
+      let append: mh_visit_movable = { blocks, address, birth, isIdle in
+        blocks?.assumingMemoryBound(to: [MovableBlock].self).pointee.append(
+          MovableBlock(
+            address: Address(bitPattern: address), birth: Int(clamping: birth), isIdle: isIdle != 0)
+        )
+      }
+      withUnsafeMutablePointer(to: &blocks) { list(calls.context, append, $0) }
+      return blocks
+    }
+  }
   pager(of: allocator)?.connect(client)
+}
+
+#if compiler(>=6.3)
+  @c @implementation
+#else
+  @_cdecl("mh_pager_count_operators")
+#endif
+public func mh_pager_count_operators(_ allocator: OpaquePointer!, _ count: UInt32) {
+  pager(of: allocator)?.countOperators(Int(count))
 }
 
 #if compiler(>=6.3)
@@ -176,7 +198,8 @@ func turnTaker(
 }
 
 func pager(of allocator: OpaquePointer?) -> Pager? {
-  borrow(allocator) { $0.reclaimer as? Pager } ?? nil
+  // No other kind of reclaimer is ever attached here, and a checked cast is slow.
+  borrow(allocator) { $0.reclaimer.map { unsafeDowncast($0, to: Pager.self) } } ?? nil
 }
 
 private func translating(

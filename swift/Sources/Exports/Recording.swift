@@ -2,6 +2,7 @@
 
 import CMetalheap
 import HeapCore
+import Paging
 
 #if compiler(>=6.3)
   @c @implementation
@@ -18,6 +19,7 @@ public func mh_start_recording_with(
     if wanted.backlog != 0 { options.backlog = Int(clamping: wanted.backlog) }
     if let drain = wanted.drain { options.drain = { drain(wanted.context) } }
     try heap.startRecording(options)
+    pager(of: allocator)?.noteRecording()
   }
 }
 

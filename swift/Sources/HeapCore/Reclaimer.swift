@@ -21,6 +21,7 @@ public struct Demand {
   let request: Request
 
   public var size: Int { request.size }
+  public var requested: Int { request.requested }
   public var isInPrivatePool: Bool { request.pool != 0 }
 }
 

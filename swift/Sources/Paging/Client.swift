@@ -2,16 +2,41 @@ import HeapCore
 
 /// Whoever reports operators, and holds the blocks' addresses. The allocator's lock is never held
 /// when it is called, and the pager's only for `setObserving`.
-public struct Client {
-  /// Whether operators should be reported.
-  public var setObserving: (Bool) -> Void = { _ in }
+public final class Client {
+  public var setObserving: (Observation) -> Void = { _ in }
   /// Runs a call of the allocator's as one of its own.
   public var takeTurn: (() -> Void) -> Void = { $0() }
   /// Keeps the block's holder as it is until the turn ends, or says why it cannot move.
   public var seize: (Address) -> Refusal? = { _ in nil }
   public var moved: (_ from: Address, _ to: Address) -> Void = { _, _ in }
+  /// The blocks that can move, of those that have been on no stream but the default. With this, it
+  /// need not report operators until a plan is needed.
+  public var list: (() -> [MovableBlock])?
 
   public init() {}
+}
+
+/// How much a client should follow.
+public enum Observation: Int32, Comparable, Sendable {
+  case nothing
+  /// Enough to know later that the present blocks may move.
+  case addresses
+  /// Blocks may move, but only unusual uses of them need be reported.
+  case tensors
+  case operators
+
+  public static func < (left: Self, right: Self) -> Bool { left.rawValue < right.rawValue }
+}
+
+public struct MovableBlock {
+  var address: Address
+  var birth: Int
+  /// It is in no operator just now.
+  var isIdle: Bool
+
+  public init(address: Address, birth: Int, isIdle: Bool) {
+    (self.address, self.birth, self.isIdle) = (address, birth, isIdle)
+  }
 }
 
 public enum Refusal: Sendable { case forNow, forGood }

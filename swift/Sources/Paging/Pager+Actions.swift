@@ -16,6 +16,10 @@ extension Pager {
     if let entry {
       switch (action.kind, entry.place) {
       case (.evict(let method), .resident) where entry.methods.contains(method: method):
+        if !entry.isClean {
+          lock.holding { state.planner.makeRoomForCopy(of: entry.size) }
+          discardOutdatedCopies()
+        }
         outcome = movers[method].start(.eviction, entry, canWait: false, client)
       case (.fetch(let canWait), .offloaded) where entry.isMovable:
         outcome = movers[entry.method].start(.fetch, entry, canWait: canWait, client)
@@ -67,6 +71,7 @@ extension Pager: Reclaimer {
   }
 
   private func evict(for demand: Demand, _ client: Client) -> Bool {
+    startPlanning(client)
     let (load, goal, before) = lock.holding {
       let load = state.load(state.catchUp())
       let goal = state.planner.noteShortage(of: demand.size, load)
@@ -78,11 +83,13 @@ extension Pager: Reclaimer {
 
   /// On a full GPU, copying small blocks aside is far cheaper than mapping idle pages together.
   private func compact(for demand: Demand, _ client: Client) -> Bool {
-    let idle = lock.holding {
+    let known = lock.holding {
       state.catchUp()
-      return state.planner.idleAddresses
+      return state.observation == .operators ? state.planner.idleAddresses : nil
     }
+    let idle = known ?? client.list?().compactMap { $0.isIdle ? $0.address : nil } ?? []
     let addresses = allocator.startCompaction(for: demand, among: idle)
+    lock.holding { state.adopt(addresses) }
     let mover = CopyMover(allocator: allocator)
     for address in addresses {
       guard let block = lock.holding({ state.planner.residency.block(at: address) }),

@@ -58,6 +58,7 @@ public final class Pager: @unchecked Sendable {
   public func connect(_ client: Client?) {
     guard !isInChild, !movers.isEmpty else { return }
     lock.holding { state.connect(client) }
+    if allocator.isRecording { noteRecording() }
   }
 
   /// Before an operator runs on `stream`, with its inputs. With a use that has a reason to be
@@ -82,14 +83,28 @@ public final class Pager: @unchecked Sendable {
       let isCapturing = isCapturing(stream)
       let outlook = lock.holding { state.identify(&uses, endsOperator: true) }
       pin(uses, on: stream, isCapturing: isCapturing)
-      let planned = lock.holding { state.advance(past: name, uses, outlook) }
+      let (planned, warning) = lock.holding {
+        (state.advance(past: name, uses, outlook), state.takeWarning())
+      }
+      if let warning { warn(warning) }
       discardOutdatedCopies()
       if let (evictions, load) = planned, !isCapturing {
         for action in evictions { perform(action, client) }
         run(client) { $0.nextFetch(load) }
       }
     }
-    lock.holding { state.countOperator() }
+    lock.holding { state.countOperators(1) }
+  }
+
+  /// In place of `end`, for operators that were not reported.
+  public func countOperators(_ count: Int) {
+    if observingClient != nil { lock.holding { state.countOperators(count) } }
+  }
+
+  /// A trace has begun, which is to have every operator.
+  public func noteRecording() {
+    guard let client = observingClient else { return }
+    client.takeTurn { startPlanning(client) }
   }
 
   /// The program has mapped a file, privately and so that it can write.
@@ -120,6 +135,13 @@ public final class Pager: @unchecked Sendable {
     isInChild ? nil : lock.holding { state.isObserving ? state.client : nil }
   }
 
+  /// Within a turn.
+  func startPlanning(_ client: Client) {
+    guard lock.holding({ state.observation == .tensors }) else { return }
+    let blocks = client.list?() ?? []
+    lock.holding { state.startPlanning(with: blocks) }
+  }
+
   /// The default stream cannot be captured, so the driver need not be asked.
   private func isCapturing(_ stream: Stream) -> Bool {
     stream != 0 && streams?.isCapturing(stream) == true
@@ -144,6 +166,7 @@ public final class Pager: @unchecked Sendable {
   private func pin(_ uses: [Use], on stream: Stream, isCapturing: Bool) {
     guard let streams else { return }
     let pinned = lock.holding { state.pin(uses, on: stream, isCapturing: isCapturing) }
+    guard !pinned.isEmpty else { return }
     discardOutdatedCopies()
     for entry in pinned {
       allocator.publish(entry.address, from: stream)

@@ -7,10 +7,11 @@ struct PagerState {
   private let mappings: (any Adopting)?
   private let streams: (any StreamOrdering)?
   private(set) var client: Client?
-  private(set) var isObserving = false
+  private(set) var observation = Observation.nothing
   var planner: Planner
   private var gate: ObservationGate
   private var pins = Pins()
+  private var linkWatch: LinkWatch
   private var mappedFiles = MappedFiles()
   private var fileRoom = FileRoom()
   private var counts = Totals()
@@ -25,6 +26,7 @@ struct PagerState {
     streams = allocator.device as? any StreamOrdering
     // A GPU's block can move only if it was seen being made.
     gate = ObservationGate(share: files == nil ? 0 : Tuning.unobservedShare)
+    linkWatch = LinkWatch(costs: allocator.traits.costs)
     planner = Planner(methods: methods, pageSize: allocator.traits.pageSize)
   }
 
@@ -34,6 +36,8 @@ struct PagerState {
     return totals
   }
 
+  var isObserving: Bool { observation >= .tensors }
+
   func entry(at address: Address) -> Residency.Entry? {
     planner.residency.block(at: address).flatMap { planner.residency.entries[$0] }
   }
@@ -42,7 +46,7 @@ struct PagerState {
 
   mutating func connect(_ new: Client?) {
     guard (new == nil) != (client == nil) else { return }
-    stopObserving()
+    stopObserving(keeping: .nothing)
     (client, gate) = (new, ObservationGate(share: gate.share))
     guard new != nil, gate.share > 0 else { return startObserving() }
     countMappings(isUrgent: true)
@@ -64,27 +68,58 @@ struct PagerState {
     if rings { startObserving() }
   }
 
-  mutating func countOperator() {
-    gate.countOperators(1)
+  /// It comes within a turn.
+  mutating func countOperators(_ count: Int) {
+    gate.countOperators(count)
+    if observation == .tensors {
+      let outlook = catchUp(restartsPeak: true)
+      if outlook.isCrowded { allocator.lookForMoreRoom() }
+      gate.note(live: outlook.counts.live + outlook.transient, isPaging: outlook.isCrowded)
+    }
     guard gate.isQuiet, isObserving else { return }
     let outlook = catchUp()
     // A trace's uses would be of no use with gaps in them.
-    if records(outlook) { return gate.note(live: 0, isPaging: true) }
+    if records(outlook) || planner.isNeeded(load(outlook), isCrowded: outlook.isCrowded) {
+      return gate.note(live: 0, isPaging: true)
+    }
     countMappings(isUrgent: false)
-    guard gate.mayStop(live: outlook.counts.live, limit: outlook.counts.limit) else { return }
-    stopObserving()
+    let (live, limit) = (outlook.counts.live, outlook.counts.limit)
+    guard gate.mayStop(live: live, limit: limit) else { return }
+    // Blocks that are forgotten can never move, which matters only if they take much of the room.
+    let isNear = Double(live) > Tuning.unobservedShare * Double(limit)
+    stopObserving(keeping: isNear && client?.list != nil ? .addresses : .nothing)
     allocator.setAlarm(gate.alarm)
+  }
+
+  /// From now on every operator is reported. `blocks` are those that the client has followed alone.
+  mutating func startPlanning(with blocks: [MovableBlock]) {
+    guard observation == .tensors else { return }
+    adopt(blocks.sorted { $0.birth < $1.birth }.map { $0.address })
+    observe(.operators)
+  }
+
+  /// The client has seen them being made.
+  mutating func adopt(_ addresses: [Address]) {
+    let outlook = catchUp()
+    for address in addresses where planner.residency.block(at: address) == nil {
+      var use = Use(address: address, size: 0, reached: 0)
+      use.isNew = true
+      _ = meet(&use, outlook)
+    }
   }
 
   private mutating func startObserving() {
     guard !isObserving, let client else { return }
-    isObserving = true
-    client.setObserving(true)
+    observe(client.list == nil ? .operators : .tensors)
   }
 
-  private mutating func stopObserving() {
+  private mutating func observe(_ new: Observation) {
+    if exchange(&observation, with: new) != new { client?.setObserving(new) }
+  }
+
+  private mutating func stopObserving(keeping rest: Observation) {
     allocator.watchNothing()
-    if exchange(&isObserving, with: false) { client?.setObserving(false) }
+    observe(rest)
     planner = Planner(methods: planner.methods, pageSize: allocator.traits.pageSize)
     (mappedFiles, strandedBytes) = (MappedFiles(), 0)
     pins.forgetBlocks()
@@ -94,7 +129,13 @@ struct PagerState {
 
   mutating func takeNotice(of demand: Demand) -> Remedy {
     if gate.share > 0 { observeIfNear(with: demand.size) } else { startObserving() }
-    catchUp()
+    let outlook = catchUp()
+    // A library pins its results as it makes them, and they cannot be sent away afterwards.
+    if !demand.isInPrivatePool, planner.headroom.isLasting(demand.requested),
+      !planner.mayPin(demand.size, load(outlook))
+    {
+      return .spill(residentBytes: 0)
+    }
     return planner.place(demand)
   }
 
@@ -120,6 +161,9 @@ struct PagerState {
 
   private mutating func forget(_ address: Address) {
     guard let block = planner.residency.block(at: address) else { return }
+    if pins.contains(block), let entry = planner.residency.entries[block] {
+      planner.headroom.noteFree(of: entry.size)
+    }
     planner.remove(block)
     pins.remove(block)
   }
@@ -127,8 +171,8 @@ struct PagerState {
   // MARK: Operators
 
   mutating func prepare(_ uses: inout [Use], isCapturing: Bool) -> (Planner.Preparation?, Load) {
-    let outlook = identify(&uses, endsOperator: false)
-    return (isCapturing ? nil : planner.prepare(for: accesses(of: uses)), load(outlook))
+    let load = load(identify(&uses, endsOperator: false))
+    return (isCapturing ? nil : planner.prepare(for: accesses(of: uses), load), load)
   }
 
   /// Forgets the blocks that have ended, and learns of new ones.
@@ -150,10 +194,22 @@ struct PagerState {
         let reason = use.pinReason ?? reasonToPin(entry, on: stream, isCapturing: isCapturing)
       else { return nil }
       planner.residency.setMethods(of: block, to: entry.methods.intersection(keeping))
-      pins.add(block, size: entry.size, reason: reason)
+      if !pins.contains(block) { notePin(of: block, size: entry.size, reason: reason) }
       return entry
     }
   }
+
+  private mutating func notePin(of block: BlockID, size: Int, reason: String) {
+    pins.add(block, size: size, reason: reason)
+    planner.headroom.notePin(of: size)
+    guard !isPlacing, planner.headroom.isLasting(size), !planner.mayPin(size, load(catchUp()))
+    else { return }
+    planner.placement = Placement()
+    allocator.setWatchesAll(true)
+  }
+
+  /// After an operator. Returns what to say of a job that has become slow, once.
+  mutating func takeWarning() -> String? { linkWatch.warning { [pins] in pins.bytes } }
 
   /// Nil if the operator did nothing that the planner follows.
   mutating func advance(past name: UInt32, _ uses: [Use], _ outlook: Allocator.Outlook)
@@ -162,6 +218,7 @@ struct PagerState {
     for use in uses {
       guard let block = use.block, let entry = planner.residency.entries[block] else { continue }
       if entry.place == .offloaded { counts.reachedOffloaded += min(use.reached, use.size) }
+      if files == nil { linkWatch.note(use, isOffloaded: entry.place == .offloaded) }
       if isWritten(use) { planner.residency.noteWrite(to: block) }
       if use.isWhole && planner.methods[entry.method].isFaultedIn {
         planner.residency.markResident(block)
@@ -174,11 +231,13 @@ struct PagerState {
       isPaging: planner.isNeeded(load, isCrowded: outlook.isCrowded))
     guard !accesses.isEmpty else { return nil }
     if records(outlook) { record(name, uses) }
-    if let period = planner.period, files == nil {
+    if let period = planner.lap, files == nil {
       planner.margin.countOperator(
         of: period, remapped: outlook.remapped, limit: outlook.counts.limit)
     }
     defer { counts.period = planner.period ?? counts.period }
+    let wasPlacing = isPlacing
+    defer { if wasPlacing && !isPlacing { allocator.setWatchesAll(false) } }
     return (planner.advance(past: name, accesses, load), load)
   }
 
@@ -220,14 +279,15 @@ struct PagerState {
   private func isWritten(_ use: Use) -> Bool { use.isWritten || use.mayBeWritten && files == nil }
 
   private func accesses(of uses: [Use]) -> [Access] {
-    var seen: Set<BlockID> = []
+    // Only the host's client names a block twice.
+    var seen = IntSet<BlockID>()
     return uses.compactMap { use in
       guard use.isWhole, let block = use.block, let entry = planner.residency.entries[block],
-        seen.insert(block).inserted
+        files == nil || seen.insert(block)
       else { return nil }
       return Access(
         block: block, size: entry.size, isWritten: isWritten(use), isNew: use.isNew,
-        methods: entry.methods, passes: use.passes)
+        methods: entry.methods, passes: use.passes, isPinning: use.pinReason != nil)
     }
   }
 
@@ -261,7 +321,7 @@ struct PagerState {
     if operators % Tuning.operatorsPerStrandedCount == 0 {
       strandedBytes = allocator.strandedBytes()
     }
-    if operators % Tuning.operatorsPerLimitUpdate == 0 { allocator.updateLimit() }
+    if operators % Tuning.operatorsPerLimitUpdate == 0 { allocator.lookForMoreRoom() }
   }
 
   /// Only a GPU's plan can be replayed.

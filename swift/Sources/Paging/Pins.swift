@@ -1,12 +1,15 @@
+import HeapCore
+
 /// The live blocks that must keep their addresses, by the first reason that was given for each.
 struct Pins {
-  private var blocks: [BlockID: (size: Int, reason: String)] = [:]
-  private var bytes: [String: Int] = [:]
+  private var blocks = IntMap<BlockID, (size: Int, reason: String)>()
+  private(set) var bytes: [String: Int] = [:]
   private var (total, mostTotal) = (0, 0)
   private(set) var atPeak: [String: Int] = [:]
 
+  func contains(_ block: BlockID) -> Bool { blocks[block] != nil }
+
   mutating func add(_ block: BlockID, size: Int, reason: String) {
-    guard blocks[block] == nil else { return }
     blocks[block] = (size, reason)
     bytes[reason, default: 0] += size
     total += size
@@ -19,5 +22,5 @@ struct Pins {
     total -= size
   }
 
-  mutating func forgetBlocks() { (blocks, bytes, total) = ([:], [:], 0) }
+  mutating func forgetBlocks() { (blocks, bytes, total) = (IntMap(), [:], 0) }
 }

@@ -31,11 +31,17 @@ struct Residency {
     var isMissing: Bool { isMovable && place == .offloaded }
   }
 
-  private(set) var entries: [BlockID: Entry] = [:]
+  private(set) var entries = IntMap<BlockID, Entry>()
   /// Of blocks that can come back.
   private(set) var offloadedBytes = 0
   private(set) var leavingBytes = 0
-  private var blocks: [Address: BlockID] = [:]
+  /// Of blocks that can move, wherever they are.
+  private(set) var movableBytes = 0
+  /// Of blocks that take room at the far end: those that are there, and those with copies.
+  private(set) var farBytes = 0
+  /// The resident blocks that have copies.
+  private(set) var copied = IntSet<BlockID>()
+  private var blocks = IntMap<Address, BlockID>()
   private var nextBlock = 0
   /// Oldest first. Some have been called off since.
   private var departures: ArraySlice<(block: BlockID, since: Int)> = []
@@ -53,7 +59,7 @@ struct Residency {
   mutating func remove(_ block: BlockID) { change(block) { $0 = nil } }
 
   /// Since the last call.
-  mutating func takeOutdated() -> [Entry] { exchange(&outdated, with: []) }
+  mutating func takeOutdated() -> [Entry] { outdated.isEmpty ? [] : exchange(&outdated, with: []) }
 
   /// Calls off any move, too.
   mutating func noteWrite(to block: BlockID) {
@@ -115,6 +121,11 @@ struct Residency {
     entries[block] = new
     count(old, -1)
     count(new, 1)
+    if new?.isClean == true && new?.place == .resident {
+      copied.insert(block)
+    } else if old?.isClean == true {
+      copied.remove(block)
+    }
     guard old?.address != new?.address else { return }
     if let old { blocks[old.address] = nil }
     if let new { blocks[new.address] = block }
@@ -122,6 +133,8 @@ struct Residency {
 
   private mutating func count(_ entry: Entry?, _ sign: Int) {
     guard let entry, entry.isMovable else { return }
+    movableBytes += sign * entry.size
+    if entry.isClean || entry.place != .resident { farBytes += sign * entry.size }
     if entry.place == .offloaded { offloadedBytes += sign * entry.size }
     if entry.isLeaving { leavingBytes += sign * entry.size }
   }

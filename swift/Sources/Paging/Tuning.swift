@@ -8,7 +8,8 @@ enum Tuning {
   static var quietOperators: Int { 4096 }
   /// A rise of this part of the peak is growth, and twice that starts the observer again.
   static var growthDivisor: Int { 16 }
-  /// On the host, a job is observed once it passes this share of its limit.
+  /// On the host, a job is observed once it passes this share of its limit. On a GPU, one that has
+  /// settled below it is left quite alone.
   static var unobservedShare: Double { 0.25 }
   /// A count of mappings that falls short of the alarm by less than this part of the limit rings it
   /// too, or a job just below it would count again for each new one.
@@ -49,6 +50,8 @@ enum Tuning {
   static var staleDivisor: Int { 32 }
   /// A use that is within this part of a step of now is too near to plan around.
   static var imminentDivisor: Int { 16 }
+  /// A weight that is idle for this part of a step is as good a choice as any.
+  static var amplyIdleDivisor: Int { 4 }
   /// A block comes back whole, so one of over this many times the usual size needs room of its own.
   static var giantFactor: Int { 2 }
   /// A step that handles fewer bytes than this for each that must cross the link has too little
@@ -66,6 +69,9 @@ enum Tuning {
   static var patienceDivisor: Int { 3 }
   /// Part pages can hide this part of the room, so evicting is tried when it falls short by less.
   static var hiddenRoomDivisor: Int { 32 }
+
+  /// Copies that only may save a write can add this part to what the host must hold.
+  static var spareCopiesDivisor: Int { 16 }
 
   // MARK: The margin
 
@@ -101,6 +107,18 @@ enum Tuning {
 
   // MARK: Blocks that cannot move
 
+  /// Pinned blocks leave this part of a GPU for temporaries until a step has been seen, and never
+  /// more than that part.
+  static var firstHeadroomDivisor: Int { 3 }
+  static var mostHeadroomDivisor: Int { 2 }
+  /// A layer has fewer temporaries of one size than this.
+  static var fewestLastingBlocks: Int { 8 }
+  static var mostPinnedSizes: Int { 4096 }
+  /// A job is told that it is slow when it wastes this many times that much work.
+  static var slowFactor: Int { 3 }
+  static var linkWatchNanoseconds: Int { 200_000_000 }
+  /// While they take less than this part of the room, following every request is a waste.
+  static var unplacedDivisor: Int { 4 }
   /// A block is lasting if this part of the limit is allocated during its life.
   static var lastingDivisor: Int { 8 }
   /// An elementwise kernel reads its input once, and a product about this many times as often.

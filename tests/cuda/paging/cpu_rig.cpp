@@ -3,7 +3,7 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "addresses/exports.h"
-#include "paging/listener.h"
+#include "paging/accesses.h"
 #include "recompute/exports.h"
 
 namespace {
@@ -51,14 +51,10 @@ METALHEAP_EXPORT bool attach(mh_allocator* heap) {
   mh_declare_stream(heap, 0);
   Listener::start(*rig);
   c10::SetCPUAllocator(rig, 100);
-  const auto swap = [](c10::StorageImpl& a, c10::StorageImpl& b) {
-    Listener::storages().swap(a, b);
-  };
   const auto note_access = [](c10::StorageImpl& storage, const void* site) {
-    Recorder::note_access(storage, site);
-    Listener::note_access(storage, site);
+    metalheap::paging::note_access({storage, site});
   };
-  return Recorder::start({c10::kCPU, {heap}, &release, swap}) &&
+  return Recorder::start({c10::kCPU, {heap}, &release, &Listener::swap}) &&
          metalheap::patches::TensorAccess::install(c10::kCPU, note_access);
 }
 

@@ -34,7 +34,7 @@ extension Allocator {
 
     while true {
       slabs.recallLoans(&store, &ledger)
-      inFlight.reclaim(&store, &ledger)
+      inFlight.reclaim(isHurried: watchlist.isCrowded, &store, &ledger)
       shedToLimit()  // Ends an overshoot, before a new block pins its heap.
       if let block = cachedBlock(for: request) { return block }
 
@@ -47,6 +47,7 @@ extension Allocator {
       if watchlist.hasMadeRoom, ask(for: .room, &attempt) == .retry { continue }
 
       if !exchange(&attempt.hasRetried, with: true) { ledger.countRetry() }
+      if watchlist.isCrowded { inFlight.reclaim(&store, &ledger) }
       if mayGainByPurging(attempt), purge(.resident) > 0,
         let block = grow(&attempt, within: ledger.counts.limit)
       {

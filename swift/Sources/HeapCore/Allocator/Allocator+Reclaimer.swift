@@ -36,12 +36,16 @@ extension Allocator {
     return true
   }
 
-  /// Whether a full device, whose blocks are moving, has room for it among its own pages.
+  /// Whether a full device, whose blocks are moving, has room for it among its own pages, and
+  /// could not have more.
   func isOnlyRearranging(for request: Request) -> Bool {
     watchlist.isCrowded
-      && ledger.room(for: .resident, within: ledger.counts.limit) < traits.pageSize
+      && (isBoundBySetting
+        || ledger.room(for: .resident, within: ledger.counts.limit) < traits.pageSize)
       && request.size <= ledger.counts.resident - store.residentTaken
   }
+
+  var isBoundBySetting: Bool { ledger.counts.limit == settings.memoryLimit }
 
   /// Whether such a device has room for a large block only by mapping idle pages together.
   func isRoomScattered(_ attempt: Attempt) -> Bool {

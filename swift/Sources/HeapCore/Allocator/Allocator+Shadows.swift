@@ -21,12 +21,14 @@ extension Allocator {
   }
 
   /// Starts to fill resident shadows of the blocks that are in a request's way, and returns those.
-  public func startCompaction(for demand: Demand, among movable: Set<Address>) -> [Address] {
+  /// They are watched from now on.
+  public func startCompaction(for demand: Demand, among idle: [Address]) -> [Address] {
+    let movable = IntSet(idle)
     lock.lock()
     defer { lock.unlock() }
     func canMove(_ block: Ref<Block>) -> Bool {
       block.state == .live && movable.contains(block.address)
-        && watchlist[shadowOf: block.address] == nil && movableBlock(at: block.address) != nil
+        && watchlist[shadowOf: block.address] == nil && mayMove(block)
     }
     guard let arena = store.arena(for: demand.request),
       let compaction = Compaction(for: demand.request.span, in: arena, canMove: canMove)
@@ -39,6 +41,7 @@ extension Allocator {
         : nil
     }
     defer { for gap in gaps { store.release(gap) } }
+    for block in occupants { watchlist.add(block.address) }
     return occupants.sorted { $0.size > $1.size }.filter { fillShadow(of: $0, in: .resident) }
       .map { $0.address }
   }
@@ -105,11 +108,13 @@ extension Allocator {
   }
 
   private func movableBlock(at address: Address) -> Ref<Block>? {
-    guard watchlist.contains(address), !inFlight.isCapturing, let block = store[address],
-      block.otherStreams == nil, block.arena.lane.pool == 0, block.heap.spilledTail == 0,
-      abilities.streams?.isCapturing(block.arena.lane.stream) != true
-    else { return nil }
-    return block
+    watchlist.contains(address) ? store[address].flatMap { mayMove($0) ? $0 : nil } : nil
+  }
+
+  private func mayMove(_ block: Ref<Block>) -> Bool {
+    !inFlight.isCapturing && block.otherStreams == nil && block.arena.lane.pool == 0
+      && block.heap.spilledTail == 0
+      && abilities.streams?.isCapturing(block.arena.lane.stream) != true
   }
 
   private func fillShadow(of block: Ref<Block>, in backing: Backing, canWait: Bool = false) -> Bool
@@ -135,7 +140,7 @@ extension Allocator {
       stream: block.arena.lane.stream, pool: 0,
       kind: Arena.Kind(isLarge: true, backing: .resident, policy: settings.policy.name))
     var attempt = Attempt(request: request)
-    inFlight.reclaim(&store, &ledger)
+    inFlight.reclaim(isHurried: true, &store, &ledger)
     var shadow: Ref<Block>?
     if backing == .resident {
       let limit = ledger.counts.limit

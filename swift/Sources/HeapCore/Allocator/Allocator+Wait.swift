@@ -52,7 +52,8 @@ extension Allocator {
 
   /// A block from what waiting frees, or nil once it is better to add a heap.
   func waitInsteadOfGrowing(for request: Request) throws(AllocatorError) -> Ref<Block>? {
-    for _ in 0..<Tuning.mostWaits where mayWait {
+    for _ in 0..<Tuning.mostWaits {
+      guard mayWait else { break }
       shedToLimit()  // Ends an overshoot, before a new block pins its heap.
       if let arena = store.arena(for: request) { supply.dissolveIdleBuffers(in: arena, &store) }
       if let block = cachedBlock(for: request) { return block }

@@ -36,6 +36,9 @@ extension Allocator {
   /// Asks the device how much it can hold.
   public func updateLimit() { lock.holding(refreshLimit) }
 
+  /// The same, unless the limit could not rise.
+  public func lookForMoreRoom() { lock.holding { if !isBoundBySetting { refreshLimit() } } }
+
   /// Describes the large block that starts there, if one does, and notes its end from now on.
   public func watch(_ address: Address) -> (requested: Int, isSpilled: Bool, stream: Stream)? {
     lock.holding {
@@ -60,6 +63,8 @@ extension Allocator {
       if abilities.copying?.canCopy == true { watchlist.isCrowded = true }
     }
   }
+
+  public var isRecording: Bool { lock.holding { ledger.isRecording } }
 
   /// Unlike an outlook, this takes nothing away from the next one.
   public var occupancy: (counts: Stats, permitsPaging: Bool) {

@@ -1,6 +1,6 @@
 /// The calls with which an `AliasTable` maps pages.
 public protocol PageMapper {
-  associatedtype Page: Hashable
+  associatedtype Page: FixedWidthInteger
   /// Stands for the work that was queued when some pages moved.
   associatedtype Departure
 
@@ -25,15 +25,15 @@ public struct AliasTable<Mapper: PageMapper> {
   }
 
   public var mapper: Mapper
-  private var pages: [Address: Page] = [:]
-  private var aliases: [Address: Alias] = [:]
+  private var pages = IntMap<Address, Page>()
+  private var aliases = IntMap<Address, Alias>()
   /// Every address that a page is mapped at, ending with its current one.
-  private var places: [Page: [Address]] = [:]
+  private var places = IntMap<Page, [Address]>()
 
   public init(_ mapper: Mapper) { self.mapper = mapper }
 
   /// Aliases included.
-  public var mappedAddresses: [Address] { Array(pages.keys) + aliases.keys }
+  public var mappedAddresses: [Address] { pages.keys + aliases.keys }
 
   public func page(aliasedAt address: Address) -> Address? {
     aliases[address].flatMap { places[$0.page]?.last }
@@ -102,7 +102,7 @@ public struct AliasTable<Mapper: PageMapper> {
     for (page, address) in zip(incoming, addresses(in: target)) {
       forgetAlias(at: address)
       pages[address] = page
-      places[page, default: []].append(address)
+      places[page] = (places.removeValue(forKey: page) ?? []) + [address]
     }
   }
 

@@ -108,7 +108,10 @@ struct InFlight: ~Copyable {
 
   /// Moves to the cache what has left flight. It never waits. Unless it is `thorough` it takes
   /// constant time, and may overlook a block for a while.
-  mutating func reclaim(thorough: Bool = false, _ store: inout BlockStore, _ ledger: inout Ledger) {
+  mutating func reclaim(
+    thorough: Bool = false, isHurried: Bool = false, _ store: inout BlockStore,
+    _ ledger: inout Ledger
+  ) {
     guard !isCapturing else { return }
     let count = store.arenas.reduce(waiting.blocks.count) { $0 + $1.busyInOrder.count }
     let patience = thorough ? count : polling.patience(among: count)
@@ -136,7 +139,8 @@ struct InFlight: ~Copyable {
         if poisons { poison(block) }
       }
     }
-    guard let fences else { return }
+    // A stream can use what it has freed at once, so its progress matters only to others.
+    guard let fences, !isHurried || store.lanes.count(where: { _ in true }) > 1 else { return }
     for lane in store.lanes where lane.progress.advance(on: lane.stream, of: fences) {
       completions &+= 1
     }

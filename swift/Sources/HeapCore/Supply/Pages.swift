@@ -56,22 +56,21 @@ struct Pages {
     block: Ref<Block>, offset: Int
   )? {
     let size = growth.request.span
-    var best: (block: Ref<Block>, offset: Int, missing: Int)?
-    func consider(_ block: Ref<Block>, at offset: Int) {
-      let missing = block.heap.pages?.missingBytes(offset: offset, size: size) ?? 0
-      guard missing < best?.missing ?? .max,
-        aliased?.obstacle(at: offset, in: block.heap, growth, store) == nil
-      else { return }
-      best = (block, offset, missing)
+    var spots: [(missing: Int, order: Int, block: Ref<Block>, offset: Int)] = []
+    func isClear(_ block: Ref<Block>, at offset: Int) -> Bool {
+      aliased?.obstacle(at: offset, in: block.heap, growth, store) == nil
     }
     for block in growth.arena.free.blocks(atLeast: size).prefix(Tuning.placeCandidates) {
-      consider(block, at: block.offset)
-      for run in block.heap.runs(held: true, in: block.bytes).prefix(Tuning.placeCandidates / 2) {
-        consider(block, at: min(run.lowerBound, block.end - size))
+      let runs = block.heap.runs(held: true, in: block.bytes).prefix(Tuning.placeCandidates / 2)
+      for offset in [block.offset] + runs.map({ min($0.lowerBound, block.end - size) }) {
+        let missing = block.heap.pages?.missingBytes(offset: offset, size: size) ?? 0
+        if missing == 0 { return (block, offset) }
+        spots.append((missing, spots.count, block, offset))
       }
-      if best?.missing == 0 { break }
     }
-    return best.map { ($0.block, $0.offset) }
+    // Looking for obstacles takes a call for each missing page, so it comes last.
+    spots.sort { ($0.missing, $0.order) < ($1.missing, $1.order) }
+    return spots.first { isClear($0.block, at: $0.offset) }.map { ($0.block, $0.offset) }
   }
 
   /// Reserves generously, as one range fragments least, but settles for less under `ulimit -v`.

@@ -17,10 +17,10 @@ struct Watchlist {
     var filling: (fence: Fence, stream: Stream)?
   }
 
-  private var watched: Set<Address> = []
-  private var shadows: [Address: Shadow] = [:]
+  private var watched = IntSet<Address>()
+  private var shadows = IntMap<Address, Shadow>()
   /// For each block that has moved, the end of its latest copy.
-  private var arrivals: [Address: Fence] = [:]
+  private var arrivals = IntMap<Address, Fence>()
   private var changes: [Change] = []
   private var mostLive = 0
   private(set) var shadowBytes = 0
@@ -35,7 +35,7 @@ struct Watchlist {
 
   @inline(__always) var isEmpty: Bool { watched.isEmpty }
   var shadowed: [Address] { shadows.keys.sorted() }
-  var moved: [Address] { Array(arrivals.keys) }
+  var moved: [Address] { arrivals.keys }
 
   func contains(_ address: Address) -> Bool { watched.contains(address) }
 
@@ -72,7 +72,7 @@ struct Watchlist {
   }
 
   mutating func noteEnd(at address: Address, used: Int) {
-    guard watched.remove(address) != nil else { return }
+    guard watched.remove(address) else { return }
     changes.append(Change(address: address, size: 0, used: used - shadowBytes))
   }
 
@@ -82,6 +82,7 @@ struct Watchlist {
 
   /// Since the last call.
   mutating func takeChanges() -> [Change] {
+    guard !changes.isEmpty else { return [] }
     defer { changes.removeAll(keepingCapacity: true) }
     return changes.map { $0 }
   }
@@ -93,11 +94,11 @@ struct Watchlist {
   }
 
   func check(_ audit: inout Audit, _ store: borrowing BlockStore) {
-    audit.expect(watched.allSatisfy { store[$0]?.state == .live }, "watched blocks are live")
+    audit.expect(watched.all.allSatisfy { store[$0]?.state == .live }, "watched blocks are live")
     audit.expect(
       shadows.count == store.allBlocks.count { $0.state == .shadow }
         && shadows.allSatisfy { watched.contains($0.key) && $0.value.block.state == .shadow },
       "each shadow is a watched block's")
-    audit.expect(arrivals.keys.allSatisfy(watched.contains), "each arrival is a watched block's")
+    audit.expect(moved.allSatisfy(watched.contains), "each arrival is a watched block's")
   }
 }

@@ -1,3 +1,5 @@
+import HeapCore
+
 /// The latest step, at the sizes that the next is expected to have.
 struct Forecast {
   /// What the step does with one block.
@@ -6,6 +8,7 @@ struct Forecast {
     var lastTime: Int
     var isWritten: Bool
     var passes = 0
+    var gaps: [Int] = []
   }
 
   private let predictor: Predictor
@@ -13,7 +16,7 @@ struct Forecast {
   private let methods: [Method]
   private let step: Range<Int>
   private let uses: Range<Int>
-  private var lives: [BlockID: Life] = [:]
+  private var lives = IntMap<BlockID, Life>()
 
   init(_ predictor: Predictor, step: Range<Int>, _ residency: Residency, _ methods: [Method]) {
     (self.predictor, self.step, self.residency, self.methods) = (
@@ -22,10 +25,12 @@ struct Forecast {
     uses = predictor.history[time: step.lowerBound].uses.lowerBound..<predictor.history.endOfUses
     for index in uses {
       let use = predictor.history[use: index]
-      var life = lives[use.block] ?? Life(firstUse: use, lastTime: 0, isWritten: false)
+      var life =
+        lives.removeValue(forKey: use.block) ?? Life(firstUse: use, lastTime: 0, isWritten: false)
       life.lastTime = use.time
       life.isWritten = life.isWritten || use.isWritten
       life.passes += use.passes
+      if let gap = use.gap { life.gaps.append(gap) }
       lives[use.block] = life
     }
   }
@@ -33,7 +38,7 @@ struct Forecast {
   /// The job's bytes at each phase.
   var footprints: [Int] {
     var changes = [Int](repeating: 0, count: step.count + 1)
-    for life in lives.values where life.firstUse.variesFor > 0 && !life.firstUse.methods.isEmpty {
+    for (_, life) in lives where life.firstUse.variesFor > 0 && !life.firstUse.methods.isEmpty {
       let growth = expectedSize(life.firstUse) - life.firstUse.size
       changes[life.firstUse.previous == nil ? phase(life.firstUse.time) : 0] += growth
       changes[phase(life.lastTime) + 1] -= growth
@@ -57,6 +62,12 @@ struct Forecast {
       return wholeStep(block, entry, by: method, Interval.Rank(tier: .unused, merit: merit))
     }
     let usualSize = Interval.usualSize(among: uses.map { predictor.history[use: $0].size })
+    // A weight's waits rank alike, as its one between two phases and its many within one, or those
+    // in a forward and a backward pass. The same blocks then leave throughout, and only they need
+    // room on the host.
+    let usualGaps = lives.reduce(into: IntMap<BlockID, Int>()) {
+      $0[$1.key] = Interval.usualSize(among: $1.value.gaps)
+    }
     for index in uses {
       let use = predictor.history[use: index]
       guard let gap = use.gap, gap > 1, use.isClosed || predictor.isLive(use.block),
@@ -65,17 +76,19 @@ struct Forecast {
           of: residency.entries[use.block]?.methods ?? use.methods, isWritten: life.isWritten,
           smallness: Double(usualSize) / Double(max(1, use.size)))
       else { continue }
+      var worth = min(gap, usualGaps[use.block] ?? gap)
+      if !life.isWritten && worth >= step.count / Tuning.amplyIdleDivisor { worth = step.count }
       intervals.append(
         Interval(
           block: use.block, use: index, size: expectedSize(use),
           stretch: phase(use.time) + 1..<phase(use.time) + gap,
-          rank: Interval.rank(timeOffloaded: gap, price: price), method: method))
+          rank: Interval.rank(timeOffloaded: worth, price: price), method: method))
     }
     return intervals
   }
 
   /// The bytes that the step's operators read and write.
-  var traffic: Int { lives.values.reduce(0) { $0 + $1.passes * $1.firstUse.size } }
+  var traffic: Int { lives.reduce(0) { $0 + $1.value.passes * $1.value.firstUse.size } }
 
   /// The whole step, for each small block that it reads just once.
   var readsInPlace: [Interval] {

@@ -1,3 +1,5 @@
+import HeapCore
+
 /// A stretch of a step for which a block could be offloaded, and by which method.
 struct Interval {
   /// Intervals of a higher rank are chosen first.
@@ -45,13 +47,21 @@ extension Profile {
   /// Chooses intervals until the peak is within `ceiling` or none would help, and takes them off.
   ///
   /// Among equals it takes an even share all through the step. Taking them in order would leave the
-  /// link idle for most of the step, and too slow for the rest.
-  mutating func lower(to ceiling: Int, by intervals: [Interval]) -> [Interval] {
-    var chosen: [Interval] = []
+  /// link idle for most of the step, and too slow for the rest. But `familiar` blocks and those that it
+  /// has taken already come first, as the host has places for them.
+  mutating func lower(
+    to ceiling: Int, by intervals: [Interval], preferring familiar: IntSet<BlockID> = IntSet()
+  ) -> [Interval] {
+    var (chosen, familiar) = ([Interval](), familiar)
     let ranks = Dictionary(grouping: intervals) { $0.rank }
     for rank in ranks.keys.sorted(by: >) where peak > ceiling {
-      for interval in Self.giantsLast(Self.scattered(ranks[rank, default: []]))
-      where most(in: interval.stretch) > ceiling {
+      let equals = Self.giantsLast(Self.scattered(ranks[rank, default: []]))
+      let (first, others) = (
+        equals.filter { familiar.contains($0.block) },
+        equals.filter { !familiar.contains($0.block) }
+      )
+      for interval in first + others where most(in: interval.stretch) > ceiling {
+        familiar.insert(interval.block)
         add(-interval.size, to: interval.stretch)
         chosen.append(interval)
       }
@@ -69,12 +79,13 @@ extension Profile {
     return intervals.filter { $0.size <= largest } + intervals.filter { $0.size > largest }
   }
 
-  /// Any number from the start are spread evenly, so a plan that needs more keeps the same ones,
-  /// which have their copies already.
+  /// Any number of blocks from the start are spread evenly, so a plan that needs more keeps the same
+  /// ones, which have their copies already. A block's intervals stay together.
   private static func scattered(_ intervals: [Interval]) -> [Interval] {
     let goldenRatio: UInt64 = 0x9E37_79B9_7F4A_7C15
-    return intervals.sorted { ($0.block, $0.use ?? 0) < ($1.block, $1.use ?? 0) }.enumerated()
+    let byBlock = Dictionary(grouping: intervals) { $0.block }.sorted { $0.key < $1.key }
+    return byBlock.enumerated()
       .sorted { UInt64($0.offset) &* goldenRatio < UInt64($1.offset) &* goldenRatio }
-      .map { $0.element }
+      .flatMap { $0.element.value }
   }
 }

@@ -57,6 +57,7 @@ extension Planner {
   /// blocks spill.
   mutating func placeBeyondLimit(_ demand: Demand, isFollowed: Bool) -> Remedy {
     let (limit, isFirst) = (demand.counts.limit, placement?.hasSpilled != true)
+    hasSpilled = true
     if isFollowed && placement == nil { placement = Placement() }
     // A block that takes most of the room, such as a server's cache, spills only its excess. In a
     // loop its heap would be made afresh each time, so that is only for the block that begins it.

@@ -1,3 +1,5 @@
+import HeapCore
+
 /// What the job has, and may have, just now.
 struct Load {
   /// The bytes that are resident, and those that are offloaded and can come back.
@@ -10,19 +12,25 @@ struct Load {
 
 /// Which blocks leave during the next step, on the assumption that it goes as the latest did.
 /// A place in it is given by an operator's counterpart.
-struct Plan {
+final class Plan {
   /// The latest step's times.
   let step: Range<Int>
   let scale: Double
   let room: Int
   /// By the use after which a block leaves.
-  let evictAfterUse: [Int: MethodID]
-  let alwaysOffloaded: [BlockID: MethodID]
+  let evictAfterUse: IntMap<Int, MethodID>
+  let alwaysOffloaded: IntMap<BlockID, MethodID>
+  /// Those that leave at any time.
+  let blocks: IntSet<BlockID>
+  /// The operators in which it moves the excess once: a step's, or those of one token of many.
+  let lap: Int
   private let footprints: [Int]
   private let schedule: Schedule
 
-  init(_ predictor: Predictor, period: Int, _ residency: Residency, _ methods: [Method], room: Int)
-  {
+  init(
+    _ predictor: Predictor, period: Int, _ residency: Residency, _ methods: [Method], room: Int,
+    after earlier: Plan?
+  ) {
     step = predictor.history.end - period..<predictor.history.end
     (scale, self.room) = (predictor.scale, room)
     let forecast = Forecast(predictor, step: step, residency, methods)
@@ -39,11 +47,17 @@ struct Plan {
       if profile.peak > room {
         profile = Profile(footprints)
         let window = Self.window(for: intervals, excess: excess, room: room)
-        chosen = profile.lower(to: room - window, by: intervals)
+        chosen = profile.lower(
+          to: room - window, by: intervals, preferring: earlier?.blocks ?? IntSet())
       }
     }
-    evictAfterUse = chosen.reduce(into: [:]) { if let use = $1.use { $0[use] = $1.method } }
-    alwaysOffloaded = chosen.reduce(into: [:]) { if $1.use == nil { $0[$1.block] = $1.method } }
+    let moved = chosen.reduce(0) { $0 + $1.size }
+    lap = period / max(1, moved / max(1, (footprints.max() ?? 0) - profile.peak))
+    blocks = IntSet(chosen.map { $0.block })
+    evictAfterUse = chosen.reduce(into: IntMap()) { if let use = $1.use { $0[use] = $1.method } }
+    alwaysOffloaded = chosen.reduce(into: IntMap()) {
+      if $1.use == nil { $0[$1.block] = $1.method }
+    }
     schedule = Schedule(footprints: footprints, chosen.filter { $0.use != nil })
   }
 

@@ -8,6 +8,8 @@ struct Planner {
   struct Preparation {
     fileprivate var inputs: [BlockID]
     fileprivate var missing: ArraySlice<BlockID>
+    /// They are about to be pinned, and must go to the host first.
+    fileprivate var banished: [BlockID]
   }
 
   private enum Room {
@@ -18,12 +20,13 @@ struct Planner {
   let methods: [Method]
   var residency = Residency()
   var margin: Margin
+  var headroom = Headroom()
   /// For the blocks that no method can move. Only while the program keeps passing the limit.
   var placement: Placement?
   /// Of the operators that are running.
-  private var inputs: Set<BlockID> = []
+  private var inputs = IntSet<BlockID>()
   /// Those for which a mover has said no since the latest operator began or ended.
-  private var refused: Set<BlockID> = []
+  private var refused = IntSet<BlockID>()
   private var predictor = Predictor()
   private var plan: Plan?
   /// The blocks that are offloaded or leaving and have a next use, the soonest last.
@@ -35,6 +38,8 @@ struct Planner {
   /// Whether requests fail unless the planner makes room. Otherwise the system does.
   private let makesRoom: Bool
   private var hasMetLimit = false
+  var hasSpilled = false
+  private var hostRoom = HostRoom()
 
   init(methods: [Method], pageSize: Int) {
     self.methods = methods
@@ -43,6 +48,7 @@ struct Planner {
   }
 
   var period: Int? { plan?.step.count }
+  var lap: Int? { plan?.lap }
 
   /// A job that has met its limit is likely to again, as when its shapes vary.
   func isNeeded(_ load: Load, isCrowded: Bool) -> Bool {
@@ -51,11 +57,9 @@ struct Planner {
   }
 
   /// The resident blocks that could be given another place just now.
-  var idleAddresses: Set<Address> {
-    residency.entries.reduce(into: []) {
-      let (block, entry) = $1
-      guard entry.isMovable, entry.place == .resident, !inputs.contains(block) else { return }
-      $0.insert(entry.address)
+  var idleAddresses: [Address] {
+    residency.entries.compactMap { block, entry in
+      entry.isMovable && entry.place == .resident && !inputs.contains(block) ? entry.address : nil
     }
   }
 
@@ -67,23 +71,41 @@ struct Planner {
   // MARK: Before an operator
 
   /// Nil if nothing has to be done.
-  mutating func prepare(for accesses: [Access]) -> Preparation? {
+  mutating func prepare(for accesses: [Access], _ load: Load) -> Preparation? {
     hasMetLimit = hasMetLimit || residency.offloadedBytes > 0
-    let wanted = accesses.filter { !isReadInPlace($0) }.map { $0.block }
-    inputs.formUnion(wanted)
-    guard isPaging, !accesses.isEmpty else { return nil }
-    refused.removeAll(keepingCapacity: true)
+    var (wanted, banished, pinned) = ([BlockID](), [BlockID](), 0)
+    for access in accesses {
+      let isPinning = access.isPinning && !access.methods.isEmpty
+      if isPinning,
+        predictor.age(of: access.block) > Tuning.convincingRun || headroom.isLasting(access.size),
+        !mayPin(pinned + access.size, load)
+      {
+        banished.append(access.block)
+      } else if isPinning || !isReadInPlace(access) {
+        wanted.append(access.block)
+        inputs.insert(access.block)
+        if isPinning { pinned += access.size }
+      }
+    }
+    guard isPaging || !banished.isEmpty, !accesses.isEmpty else { return nil }
+    refused.removeAll()
     for block in wanted where residency.entries[block]?.isLeaving == true {
       residency.markResident(block)
     }
     let missing = wanted.filter {
       residency.entries[$0].map { $0.isMissing && !methods[$0.method].isFaultedIn } ?? false
     }
-    return Preparation(inputs: wanted, missing: missing[...])
+    return Preparation(inputs: wanted, missing: missing[...], banished: banished)
   }
 
   /// Brings the operator's inputs back, and makes room for its outputs.
   mutating func next(for preparation: inout Preparation, _ load: Load) -> [Action] {
+    while let block = preparation.banished.popLast() {
+      guard let entry = residency.entries[block], entry.place != .offloaded,
+        let (method, _) = methods.cheapest(of: entry.methods, isWritten: true)
+      else { continue }
+      return (entry.isLeaving ? [] : eviction(of: block, by: method)) + [Action(.finish, block)]
+    }
     while let block = preparation.missing.first {
       let room = room(for: residency.entries[block]?.size ?? 0, load)
       if case .after(let actions) = room { return actions }
@@ -103,7 +125,8 @@ struct Planner {
 
   /// For a request that has found no room. Returns the spare bytes to aim for.
   mutating func noteShortage(of bytes: Int, _ load: Load) -> Int {
-    refused.removeAll(keepingCapacity: true)
+    refused.removeAll()
+    hostRoom.note(Load(footprint: load.footprint + bytes, room: load.room))
     if spare(load) >= bytes { margin.noteShortfall() }
     // Part pages and other streams can hold room that the count takes for spare.
     return max(bytes, spare(load) + 1)
@@ -119,18 +142,25 @@ struct Planner {
 
   /// Learns from an operator that has run, and returns the evictions that the plan has there.
   mutating func advance(past name: UInt32, _ accesses: [Access], _ load: Load) -> [Action] {
-    inputs.removeAll(keepingCapacity: true)
-    refused.removeAll(keepingCapacity: true)
+    inputs.removeAll()
+    refused.removeAll()
+    headroom.noteOperator(using: accesses.reduce(0) { $0 + $1.size })
     latestFootprint = load.footprint + load.transient
     var uses = predictor.observe(name, accesses, footprint: latestFootprint)
     guard isPaging else { return [] }
+    hostRoom.note(load)
+    if !hostRoom.waiting.isEmpty { for access in accesses { hostRoom.noteUse(of: access.block) } }
     var actions: [Action] = []
     if let period = predictor.period, isPlanStale(period: period, load) {
       actions = replan(period: period, load)
       uses = predictor.history[time: predictor.now].uses
     }
     for (access, use) in zip(accesses, uses ?? 0..<0) {
-      if let method = plan?.evictAfterUse[use] { actions += eviction(of: access.block, by: method) }
+      guard let method = plan?.evictAfterUse[use] else { continue }
+      actions += plannedEviction(of: access.block, by: method)
+    }
+    if let plan, let (block, method) = hostRoom.nextToLeave(&residency, keeping: plan.blocks) {
+      actions += eviction(of: block, by: method)
     }
     return actions
   }
@@ -165,6 +195,23 @@ struct Planner {
       awaited.removeLast()
     }
     return []
+  }
+
+  // MARK: Room on the host
+
+  /// Before a block leaves for which the host has no copy.
+  mutating func makeRoomForCopy(of size: Int) {
+    guard makesRoom else { return }
+    hostRoom.makeRoom(for: size, in: &residency, keeping: plan?.blocks ?? IntSet())
+  }
+
+  // MARK: Pinning
+
+  /// Whether that many more bytes of lasting blocks may stay on the GPU for good.
+  func mayPin(_ bytes: Int, _ load: Load) -> Bool {
+    guard makesRoom, hasMetLimit || hasSpilled else { return true }
+    let most = headroom.mostPinned(of: load.room, hasSeenStep: plan != nil)
+    return load.footprint - residency.movableBytes + bytes <= most
   }
 
   // MARK: Outcomes
@@ -222,21 +269,34 @@ struct Planner {
   /// Returns the evictions whose intervals have begun already.
   private mutating func replan(period: Int, _ load: Load) -> [Action] {
     predictor.completeStep(from: predictor.history.end - period)
-    let plan = Plan(predictor, period: period, residency, methods, room: load.room)
+    let plan = Plan(predictor, period: period, residency, methods, room: load.room, after: plan)
     self.plan = plan
+    if makesRoom, load.footprint - residency.movableBytes < load.room / Tuning.unplacedDivisor {
+      placement = nil
+    }
     awaited = residency.entries.compactMap { block, entry in
       (entry.isMissing || entry.isLeaving) && plan.alwaysOffloaded[block] == nil
         ? predictor.due(block).map { ($0, block) } : nil
     }
     awaited.sort(by: >)
-    let begun = plan.evictAfterUse.sorted(by: <).compactMap { use, method in
+    let strays = awaited.map { $0.block }.filter {
+      makesRoom && !plan.blocks.contains($0) && predictor.age(of: $0) > period
+    }
+    hostRoom.startPlan(strays: strays.reversed())
+    let begun = plan.evictAfterUse.sorted { $0.key < $1.key }.compactMap { use, method in
       let block = predictor.history[use: use].block
       let hasTime = predictor.due(block) ?? 0 > predictor.now + period / Tuning.imminentDivisor
       return predictor.latestUse(of: block) == use && hasTime ? (key: block, value: method) : nil
     }
-    return (plan.alwaysOffloaded.sorted(by: <) + begun)
+    return (plan.alwaysOffloaded.sorted { $0.key < $1.key } + begun)
       .filter { residency.entries[$0.key]?.place == .resident }
-      .map { Action(.evict($0.value), $0.key) }
+      .flatMap { plannedEviction(of: $0.key, by: $0.value) }
+  }
+
+  private mutating func plannedEviction(of block: BlockID, by method: MethodID) -> [Action] {
+    let isLasting = predictor.age(of: block) > period ?? 0
+    return isLasting && hostRoom.postpones(block, by: method, residency)
+      ? [] : eviction(of: block, by: method)
   }
 
   private func eviction(of block: BlockID, by method: MethodID) -> [Action] {
@@ -253,13 +313,16 @@ struct Planner {
     guard spare(load) < bytes else { return .enough }
     var expected = spare(load) + residency.leavingBytes
     if expected < bytes {
+      let planned = IntSet(hostRoom.waiting.map { $0.block })
       var victims = residency.entries.compactMap { block, entry in
         let isDirty = !entry.isClean || entry.place != .resident
         guard entry.place == .resident || entry.isArriving, !inputs.contains(block),
           !refused.contains(block),
           let (method, price) = methods.cheapest(of: entry.methods, isWritten: isDirty)
         else { return nil as (merit: Double, seniority: Int, size: Int, method: MethodID)? }
-        return (Double(predictor.idleTime(of: block)) / price, -block, entry.size, method)
+        let merit =
+          planned.contains(block) ? .infinity : Double(predictor.idleTime(of: block)) / price
+        return (merit, -block, entry.size, method)
       }
       guard victims.reduce(expected, { $0 + $1.size }) >= least ?? bytes else { return .impossible }
       victims.sort(by: >)

@@ -1,3 +1,5 @@
+import HeapCore
+
 /// A block for as long as it is live. Older blocks have lower numbers.
 typealias BlockID = Int
 
@@ -11,6 +13,8 @@ struct Access {
   var methods: MethodSet = []
   /// How many times over it reads the block.
   var passes = 1
+  /// Its address is about to be given out.
+  var isPinning = false
 }
 
 /// Finds the step that a program repeats, and says when each block is needed next.
@@ -32,12 +36,14 @@ struct Predictor {
   private(set) var history: History
   /// The time of the latest operator's counterpart.
   private(set) var cursor: Int?
-  private var trails: [BlockID: Trail] = [:]
+  private var trails = IntMap<BlockID, Trail>()
   private var run = 0
+  /// When the program last entered another phase.
+  private var phaseStart = 0
   /// Since the latest operator that had a counterpart.
   private var strayUses = 0
   /// Of each live block whose size varies, and of its counterpart. Then the sums.
-  private var varying: [BlockID: SIMD2<Int>] = [:]
+  private var varying = IntMap<BlockID, SIMD2<Int>>()
   private var varyingBytes = SIMD2<Int>.zero
 
   init(history: History = History()) { self.history = history }
@@ -58,6 +64,10 @@ struct Predictor {
 
   func isLive(_ block: BlockID) -> Bool { trails[block] != nil }
   func latestUse(of block: BlockID) -> Int? { trails[block]?.latestUse }
+  /// In operators. One that was not seen being made is older than any.
+  func age(of block: BlockID) -> Int {
+    trails[block].flatMap { $0.birth < 0 ? nil : now - $0.birth } ?? .max
+  }
   func due(_ block: BlockID) -> Int? { trails[block]?.due }
 
   /// How long the block can be expected to go unused. With no prediction, as long as it has been, or
@@ -100,13 +110,15 @@ struct Predictor {
     return earlier
   }
 
-  /// Gives each block that the latest step used, and that has no prediction, its first use in the
-  /// next.
+  /// Gives each block that the latest step used, and that has no prediction from this phase, its
+  /// first use in the next.
   mutating func completeStep(from start: Int) {
+    var completed = IntSet<BlockID>()
     for index in history[time: start].uses.lowerBound..<history.endOfUses {
       let use = history[use: index]
-      guard let trail = trails[use.block], trail.due ?? 0 <= now,
-        trail.firstTime < start || !history[use: trail.latestUse].isLast
+      guard let trail = trails[use.block], trail.due ?? 0 <= now || trail.latestTime < phaseStart,
+        trail.firstTime < start || !history[use: trail.latestUse].isLast,
+        completed.insert(use.block)
       else { continue }
       let due = use.time + history.end - start
       trails[use.block]?.due = due
@@ -144,6 +156,7 @@ struct Predictor {
       if nearby == nil { (cursor, run) = (nil, 0) }
       return nil
     }
+    if nearby?.contains(found) != true { phaseStart = now }
     (cursor, run, strayUses) = (found, max(likeness, nearby == nil ? 0 : run), 0)
     return found
   }

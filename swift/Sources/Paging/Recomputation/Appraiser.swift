@@ -10,6 +10,8 @@ struct Appraiser {
   /// For each value, the latest appraisal that reached it.
   private var stamps: [Int] = []
   private var stamp = 0
+  /// Kept only for its memory.
+  private var unvisited: [ValueID] = []
 
   /// Nil if it cannot be made again, or only by too long a replay.
   mutating func quote(for value: ValueID, in graph: RecipeGraph, limit: Int) -> Quote? {
@@ -20,7 +22,8 @@ struct Appraiser {
     var frontier: [ValueID] = []
 
     // Upstream. What is pending will be replayed anyway, but must then come back with this one.
-    var unvisited = [value]
+    unvisited.removeAll(keepingCapacity: true)
+    unvisited.append(value)
     while let current = unvisited.popLast() {
       steps += 1
       guard let recipe = graph.values[current].recipe, steps <= Tuning.longestReplay else {
@@ -39,7 +42,7 @@ struct Appraiser {
     }
 
     // Downstream. What was to be made from it would bring all of that back.
-    unvisited = [value]
+    unvisited.append(value)
     while let current = unvisited.popLast() {
       guard graph.values[current].needs > 0 else { continue }
       for consumer in graph.values[current].consumers {

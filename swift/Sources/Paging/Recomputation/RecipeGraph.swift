@@ -44,6 +44,8 @@ struct RecipeGraph {
   private(set) var droppedBytes = 0
   /// Resident values that have become cheaper to drop, or can be again, since they were last taken.
   var changed: [ValueID] = []
+  /// Empty between calls. They are kept only for their memory.
+  private var (unsettled, unpruned) = ([ValueID](), [ValueID]())
 
   // MARK: Recording
 
@@ -117,7 +119,7 @@ struct RecipeGraph {
 
   /// Restores what the type's comment says, after a change to one value.
   private mutating func settle(_ first: ValueID) {
-    var unsettled = [first]
+    unsettled.append(first)
     while let value = unsettled.popLast() {
       if values[value].isHeld && (values[value].needs == 0 || values[value].state != .resident) {
         values[value].isHeld = false
@@ -147,40 +149,43 @@ struct RecipeGraph {
   // MARK: Forgetting
 
   private mutating func forgetRecipe(of value: ValueID) {
-    for input in detachRecipe(of: value) { prune(input) }
+    detachRecipe(of: value)
+    if let input = unpruned.popLast() { prune(input) }
   }
 
-  /// Returns the recipe's inputs, if that was its last result.
-  private mutating func detachRecipe(of value: ValueID) -> [ValueID] {
-    guard let recipe = values[value].recipe.take() else { return [] }
-    recipes[recipe].outputs = recipes[recipe].outputs.map { $0 == value ? nil : $0 }
-    guard recipes[recipe].outputs.allSatisfy({ $0 == nil }) else { return [] }
-    let inputs = recipes[recipe].inputs
-    for input in inputs {
+  /// If that was its last result, the recipe's inputs are to be pruned.
+  private mutating func detachRecipe(of value: ValueID) {
+    guard let recipe = values[value].recipe.take() else { return }
+    if let place = recipes[recipe].outputs.firstIndex(of: value) {
+      recipes[recipe].outputs[place] = nil
+    }
+    guard recipes[recipe].outputs.allSatisfy({ $0 == nil }) else { return }
+    for input in recipes[recipe].inputs {
+      unpruned.append(input)
       // The newest go first, in a backward pass.
       let place = values[input].consumers.lastIndex(of: recipe) ?? 0
       values[input].consumers.remove(at: place)
     }
     recipes.remove(recipe)
     client.forgetRecipe(recipe)
-    return inputs
   }
 
   /// Forgets what can no longer be made, and what nothing could be made from.
   private mutating func prune(_ first: ValueID) {
-    var unpruned = [first]
+    unpruned.append(first)
     while let value = unpruned.popLast() {
       let state = values[value].state
       guard state == .gone || state == .resident && values[value].recipe == nil else { continue }
       if state == .gone && values[value].recipe == nil {
         for consumer in values[value].consumers.reversed() where !recipes[consumer].isPending {
           for case let output? in recipes[consumer].outputs {
-            unpruned += detachRecipe(of: output) + [output]
+            detachRecipe(of: output)
+            unpruned.append(output)
           }
         }
       }
       guard values[value].consumers.isEmpty, values[value].uses == 0 else { continue }
-      unpruned += detachRecipe(of: value)
+      detachRecipe(of: value)
       values[value].state = .forgotten
       values.remove(value)
       client.forgetValue(value)

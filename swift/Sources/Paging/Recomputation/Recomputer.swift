@@ -17,14 +17,14 @@ public final class Recomputer: @unchecked Sendable {
   private var graph = RecipeGraph()
   private var planner = DropPlanner()
   private var gate = ObservationGate(share: Tuning.unrecordedShare)
-  /// The recipes that are on their way to being replayed, each waiting for the next.
-  private var replaying: [RecipeID] = []
-  /// For each of those, its inputs and results.
-  private var inUse: [[ValueID]] = []
+  /// The recipes that are on their way to being replayed, each waiting for the next, with their
+  /// inputs and results.
+  private var replaying: [(recipe: RecipeID, operands: [ValueID])] = []
   private var consumed: ValueID?
   private var hasMetLimit = false
   private var hasReplayed = false
   private var firstDropAt: Int?
+  private var published = (recipes: 0, droppedBytes: 0)
 
   private let lock = Lock()
   private var client: RecomputeClient?
@@ -96,8 +96,10 @@ public final class Recomputer: @unchecked Sendable {
   /// Nil if an input is no longer what the operator read.
   public func addRecipe(inputs: [ValueID], outputs: [ValueID], work: Work) -> RecipeID? {
     guard inputs.allSatisfy({ graph.values[$0].state == .resident }) else { return nil }
+    let isDistinct = inputs.count == 1 || inputs.count == 2 && inputs[0] != inputs[1]
     return graph.addRecipe(
-      inputs: Set(inputs).sorted(), outputs: outputs, nanoseconds: work.time(at: costs))
+      inputs: isDistinct ? inputs : IntSet(inputs).all, outputs: outputs,
+      nanoseconds: work.time(at: costs))
   }
 
   public func beginUse(of value: ValueID) { graph.beginUse(of: value) }
@@ -178,7 +180,7 @@ public final class Recomputer: @unchecked Sendable {
       guard let goal else { return .impossible }
       begin(goal)
     }
-    while let recipe = replaying.last {
+    while let recipe = replaying.last?.recipe {
       // Whatever wanted it may have gone meanwhile, and its inputs are then not held.
       guard graph.recipes[recipe].isPending else {
         finishSteps()
@@ -205,7 +207,8 @@ public final class Recomputer: @unchecked Sendable {
 
   /// The step's result at that place, if it is wanted.
   public func wantedOutput(at place: Int) -> ValueID? {
-    guard let recipe = replaying.last, graph.recipes[recipe].outputs.indices.contains(place),
+    guard let recipe = replaying.last?.recipe,
+      graph.recipes[recipe].outputs.indices.contains(place),
       let output = graph.recipes[recipe].outputs[place], graph.values[output].isWanted
     else { return nil }
     return output
@@ -213,7 +216,7 @@ public final class Recomputer: @unchecked Sendable {
 
   /// The client has run the step's recipe, and holds each result that was wanted.
   public func finishStep() {
-    guard let recipe = replaying.last else { return }
+    guard let recipe = replaying.last?.recipe else { return }
     let (bytes, nanoseconds) = (graph.noteReplay(of: recipe), graph.recipes[recipe].nanoseconds)
     if let value = consumed.take() { graph.end(value) }
     finish()
@@ -236,19 +239,17 @@ public final class Recomputer: @unchecked Sendable {
   private func begin(_ recipe: RecipeID) {
     let operands = graph.recipes[recipe].inputs + graph.recipes[recipe].outputs.compactMap { $0 }
     for value in operands { graph.beginUse(of: value) }
-    replaying.append(recipe)
-    inUse.append(operands)
+    replaying.append((recipe, operands))
   }
 
-  private func finish() {
-    replaying.removeLast()
-    inUse.removeLast().forEach(endUse)
-  }
+  private func finish() { replaying.removeLast().operands.forEach(endUse) }
 
   private func publish() {
     let endsStep = graph.droppedBytes == 0 && exchange(&hasReplayed, with: false)
+    let now = (graph.recipes.count, graph.droppedBytes)
+    guard exchange(&published, with: now) != now || endsStep else { return }
     lock.holding {
-      (counts.recipes, counts.droppedBytes) = (graph.recipes.count, graph.droppedBytes)
+      (counts.recipes, counts.droppedBytes) = now
       counts.peakDroppedBytes = max(counts.peakDroppedBytes, counts.droppedBytes)
       if endsStep { counts.steps += 1 }
     }
