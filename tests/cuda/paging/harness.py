@@ -17,6 +17,7 @@ import warnings
 
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:2"
 
+import numpy as np
 import torch
 
 DEVICE = sys.argv[1]
@@ -26,6 +27,8 @@ SIDE = 2048 if ON_GPU else 528
 LIMIT = 256 << 20 if ON_GPU else 24 << 20
 LIBRARIES = json.loads(os.environ.get("LIBRARIES", "{}"))
 ballast = []
+# Of the paged run.
+adapter = borrowers = None
 
 
 def square():
@@ -84,19 +87,36 @@ def extension(name):
     return module
 
 
+def trust(*names):
+    if borrowers:
+        borrowers.vouch_for(names)
+
+
+def lend(name, function, *terms):
+    from metalheap._torch.patches.launches import lending
+
+    return lending(adapter, name, function, *terms) if adapter else function
+
+
 def install():
+    global adapter, borrowers
     import metalheap
     from metalheap._install import allocator_for
     from metalheap._native import NativeAllocator
+    from metalheap._torch import following
+    from metalheap._torch.borrowers import Borrowers
     from metalheap._torch.patches.addresses import follow_addresses
 
     if ON_GPU:
         metalheap.install("cuda", memory_limit=LIMIT)
+        adapter, borrowers = following._follower, following._borrowers
         return allocator_for("cuda")
     heap, rig = NativeAllocator("cuda"), ctypes.CDLL(LIBRARIES["rig"])
     heap.keep_for_ever()
     heap.configure(memory_limit=LIMIT)
     assert rig.attach(ctypes.c_void_p(heap.handle)) & 1 and follow_addresses(rig)
+    adapter, borrowers = rig, Borrowers(rig, has_kernels=False)
+    trust()
     rig.metalheap_set_foresight(True)
     rig.metalheap_set_recompute(True, False)
     return heap
@@ -105,7 +125,10 @@ def install():
 def digest(tensors):
     contents = hashlib.sha256()
     for tensor in tensors:
-        contents.update(tensor.detach().to("cpu", copy=True).contiguous().numpy())
+        # Into NumPy's own memory, so that nothing of the heap's is pinned.
+        copy = np.empty(tensor.nbytes, np.uint8)
+        torch.from_numpy(copy).view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+        contents.update(copy)
     return contents.hexdigest()
 
 

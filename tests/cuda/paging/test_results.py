@@ -3,6 +3,7 @@
 Without a GPU, CPU tensors are paged by the same code, in the stand-in driver's memory.
 """
 
+import itertools
 import json
 import os
 import re
@@ -21,7 +22,8 @@ from support import ROOT
 HERE = Path(__file__).parent
 DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
 HELPERS = {"train", "layers", "lambda_module", "through_kept_addresses", "taken_by"}
-HELPERS |= {"foreign_capture", "closed_gate"}
+HELPERS |= {"foreign_capture", "closed_gate", "rows", "write_unannounced", "launcher", "settle"}
+HELPERS |= {"settled_weights", "grow"}
 # It takes a minute to compile.
 SLOW = "native_programs:a_model_compiled_ahead_of_time"
 LOOKING = "programs:looking_at_storages"
@@ -29,17 +31,18 @@ LAST = "native_programs:a_library_that_cannot_be_followed"
 
 
 def programs_of(module):
-    names = re.findall(r"^def (\w+)", (HERE / f"{module}.py").read_text(), re.MULTILINE)
+    names = re.findall(r"(?<!jit\n)^def (\w+)", (HERE / f"{module}.py").read_text(), re.MULTILINE)
     return [f"{module}:{name}" for name in names if name not in HELPERS]
 
 
 PROGRAMS = [LOOKING, *(name for name in programs_of("programs") if name != LOOKING)]
 NATIVE = [name for name in programs_of("native_programs") if name not in (SLOW, LAST)]
 RANDOM = [f"random_programs:program:{seed}" for seed in range(300 if DEVICE == "cuda" else 16)]
+LIBRARY, KERNEL = programs_of("library_programs"), programs_of("kernel_programs")
 # Each group has its processes, and on a GPU they all run at once.
-GROUPS = [PROGRAMS + RANDOM + NATIVE, [LAST]]
+GROUPS = [PROGRAMS + RANDOM + NATIVE, [*LIBRARY, LAST]]
 if DEVICE == "cuda":
-    GROUPS = [PROGRAMS, programs_of("stream_programs"), NATIVE, [SLOW], [LAST]]
+    GROUPS = [PROGRAMS, programs_of("stream_programs"), NATIVE, [SLOW], [*LIBRARY, LAST], KERNEL]
     GROUPS += [RANDOM[start::3] for start in range(3)]
 
 
@@ -102,9 +105,30 @@ def test_training_saving_and_copying_pin_nothing(outcomes):
     pins = outcomes["paged"][LOOKING]["pins"]
     # A deep copy's storage comes from no operator. The CPU's tensors are saved from where they lie.
     excused = {"not seen being made"} | (
-        {"handed to Python by address"} if DEVICE == "cpu" else set()
+        {"handed to Python by address, in torch/serialization.py"} if DEVICE == "cpu" else set()
     )
     assert set(pins) <= excused
+
+
+@pytest.mark.parametrize("group", [LIBRARY, KERNEL] if DEVICE == "cuda" else [LIBRARY])
+def test_borrowers_pin_nothing(outcomes, group):
+    last = list(itertools.takewhile(lambda name: ":keeping" not in name, group))[-1]
+    assert outcomes["paged"][last]["pins"] == {}
+
+
+@pytest.mark.parametrize(
+    ("program", "reason"),
+    [
+        ("addresses_while_settled", "handed to Python by address, in library_programs.py"),
+        ("by_a_package_that_is_no_longer_trusted", "used by borrowing::swap"),
+        (
+            "by_a_version_that_is_not_checked",
+            "used by bitsandbytes 0.1.0, which metalheap has not checked",
+        ),
+    ],
+)
+def test_whoever_pins_is_named(outcomes, program, reason):
+    assert reason in outcomes["paged"][f"library_programs:keeping_{program}"]["pins"]
 
 
 def test_some_were_recomputed_while_others_moved(outcomes):
