@@ -24,7 +24,6 @@ from benchmarks.recomputing.runs import (
 )
 from metalheap._bench.formatting import format_mebibytes, format_seconds, markdown_table
 
-PROGRAM = "benchmarks.recomputing.program"
 PARTS = ("shares", "fits", "checkpointing", "varying", "paging", "compiled")
 
 
@@ -115,9 +114,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--picture", type=Path, help="also draw the figures here")
     options = parser.parse_args(arguments)
-    # With these, importing torch starts no driver, and so it can be imported once for all runs.
-    os.environ.update(TRANSFORMERS_VERBOSITY="error", PYTORCH_NVML_BASED_CUDA_CHECK="1")
-    multiprocessing.set_forkserver_preload([PROGRAM, "peft"])
+    os.environ.update(TRANSFORMERS_VERBOSITY="error")
+    multiprocessing.set_forkserver_preload(["benchmarks.recomputing.preloading"])
 
     points: list[Point] = []
     failures = 0

@@ -1,0 +1,1 @@
+"""Quantised, compiled and LoRA jobs, and jobs in phases, in less GPU memory than they need."""
