@@ -283,14 +283,25 @@ struct Planner {
       makesRoom && !plan.blocks.contains($0) && predictor.age(of: $0) > period
     }
     hostRoom.startPlan(strays: strays.reversed())
-    let begun = plan.evictAfterUse.sorted { $0.key < $1.key }.compactMap { use, method in
-      let block = predictor.history[use: use].block
-      let hasTime = predictor.due(block) ?? 0 > predictor.now + period / Tuning.imminentDivisor
-      return predictor.latestUse(of: block) == use && hasTime ? (key: block, value: method) : nil
-    }
-    return (plan.alwaysOffloaded.sorted { $0.key < $1.key } + begun)
+    return (plan.alwaysOffloaded.sorted { $0.key < $1.key } + begunIntervals(of: plan))
       .filter { residency.entries[$0.key]?.place == .resident }
       .flatMap { plannedEviction(of: $0.key, by: $0.value) }
+  }
+
+  /// Of a plan that has just been made. An activation leaves only if its peak is still to come.
+  private func begunIntervals(of plan: Plan) -> [(key: BlockID, value: MethodID)] {
+    let (period, footprints) = (plan.step.count, Profile(plan.footprints))
+    var away = residency.offloadedBytes + residency.leavingBytes
+    return plan.evictAfterUse.sorted { $0.key < $1.key }.compactMap { use, method in
+      let block = predictor.history[use: use].block
+      let lead = (predictor.due(block) ?? 0) - predictor.now
+      guard predictor.latestUse(of: block) == use, lead > period / Tuning.imminentDivisor,
+        let entry = residency.entries[block], entry.place == .resident,
+        predictor.age(of: block) > period || footprints.most(in: 0..<lead) - away > plan.ceiling
+      else { return nil }
+      away += entry.size
+      return (block, method)
+    }
   }
 
   private mutating func plannedEviction(of block: BlockID, by method: MethodID) -> [Action] {

@@ -113,6 +113,10 @@ struct Predictor {
   /// Gives each block that the latest step used, and that has no prediction from this phase, its
   /// first use in the next.
   mutating func completeStep(from start: Int) {
+    // A block that outlasts a step says nothing of the next one's sizes.
+    for block in varying.keys where trails[block]?.firstTime ?? 0 < start {
+      varyingBytes &-= varying.removeValue(forKey: block) ?? .zero
+    }
     var completed = IntSet<BlockID>()
     for index in history[time: start].uses.lowerBound..<history.endOfUses {
       let use = history[use: index]
