@@ -77,7 +77,10 @@ struct Forecast {
           smallness: Double(usualSize) / Double(max(1, use.size)))
       else { continue }
       var worth = min(gap, usualGaps[use.block] ?? gap)
-      if !life.isWritten && worth >= step.count / Tuning.amplyIdleDivisor { worth = step.count }
+      if !life.isWritten, life.gaps.count > 1, worth >= step.count / Tuning.amplyIdleDivisor {
+        // Below a weight that is used once, and above any activation.
+        worth = step.count * 2 / 3
+      }
       intervals.append(
         Interval(
           block: use.block, use: index, size: expectedSize(use),

@@ -22,8 +22,6 @@ final class Plan {
   let alwaysOffloaded: IntMap<BlockID, MethodID>
   /// Those that leave at any time.
   let blocks: IntSet<BlockID>
-  /// Those that also come back within the step.
-  let cycled: IntSet<BlockID>
   /// The operators in which it moves the excess once: a step's, or those of one token of many.
   let lap: Int
   /// The most that it leaves resident.
@@ -52,13 +50,12 @@ final class Plan {
         profile = Profile(footprints)
         let window = Self.window(for: intervals, excess: excess, room: room)
         chosen = profile.lower(
-          to: room - window, by: intervals, preferring: earlier?.cycled ?? IntSet())
+          to: room - window, by: intervals, preferring: earlier?.blocks ?? IntSet())
       }
     }
     let moved = chosen.reduce(0) { $0 + $1.size }
     lap = period / max(1, moved / max(1, (footprints.max() ?? 0) - profile.peak))
     ceiling = profile.peak
-    cycled = IntSet(chosen.filter { $0.use != nil }.map { $0.block })
     blocks = IntSet(chosen.map { $0.block })
     evictAfterUse = chosen.reduce(into: IntMap()) { if let use = $1.use { $0[use] = $1.method } }
     alwaysOffloaded = chosen.reduce(into: IntMap()) {

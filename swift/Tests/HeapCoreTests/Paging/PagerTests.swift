@@ -67,7 +67,8 @@ struct PagerTests {
     let job = try Job(weights: 0, room: 12, size: 120.mebibytes)
     let sizes = (0..<120).map { _ in [18, 18, 28, 56].randomElement(using: &random) ?? 0 }
     let order = try sizes.map { try job.run([], making: $0.mebibytes) }
-    try job.repeating(6) { order }
+    // Until the margin has settled too, as each change of plan gives other blocks the host's places.
+    try job.repeating(14) { order }
     let device = try #require(job.rig.device as? VirtualCUDA)
     let before = device.mappings
     #expect(try job.repeating(4) { order }.waited == 0)
