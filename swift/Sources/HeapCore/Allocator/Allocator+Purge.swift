@@ -7,7 +7,7 @@ extension Allocator {
       purge()
       _ = abilities.files?.releaseUnusedFiles(thorough: true)
       releaseGaps()
-      budget.forgetProcessPeak()
+      budget.forgetProcessPeak(held: ledger.counts.held)
     }
   }
 
@@ -29,7 +29,7 @@ extension Allocator {
       inFlight.reclaim(thorough: true, &store, &ledger)
       let released = purge(wanted: isPressed ? unlimited : surplus)
       budget.noteSurplusReleased(released, held: ledger.counts.held)
-      if released > 0 { budget.forgetProcessPeak() }
+      if released > 0 { budget.forgetProcessPeak(held: ledger.counts.held) }
       if surplus == unlimited { releaseGaps() } else if released < surplus { releaseGapsOnce() }
     }
   }

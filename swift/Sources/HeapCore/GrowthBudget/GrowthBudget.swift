@@ -182,7 +182,7 @@ struct GrowthBudget: ~Copyable {
   }
 
   /// The program has shrunk, so its earlier peak excuses nothing.
-  mutating func forgetProcessPeak() { processWatch = ProcessWatch() }
+  mutating func forgetProcessPeak(held: Int) { processWatch = ProcessWatch(held: held) }
 
   /// The most that may be held before idle memory has to serve.
   private mutating func ceiling(

@@ -4,8 +4,11 @@ struct ProcessWatch {
   private var need = 0
   private var lastSize = 0
   /// The process less our own memory, as last seen and at its highest.
-  private var lastRest = 0
+  private var lastRest = unlimited
   private var highestRest = 0
+  private var lastHeld: Int
+  /// New pages take no RAM until they are touched, so `lastRest` may be too low by this much.
+  private var untouched = 0
   /// The most that has been used: since the last look, since the cache last gave way, and ever.
   private var usedSinceLook = 0
   private var usedSinceGiving = 0
@@ -13,6 +16,8 @@ struct ProcessWatch {
   /// What was used when the cache last gave way, and at the peak before that.
   private var gaveWay: (used: Int, peak: Int)?
   private var regrets = 0
+
+  init(held: Int = 0) { lastHeld = held }
 
   var leeway: Int { max(Tuning.processLeeway.bytes, need / Tuning.processLeeway.divisor) }
 
@@ -34,7 +39,9 @@ struct ProcessWatch {
     (usedSinceGiving, mostUsed) = (max(usedSinceGiving, recent), max(mostUsed, recent))
     // What is held beyond the peak is the budget's choice, and counts as needed.
     let rest = size - min(held, mostUsed)
-    need = max(need, rest + used, min(rest, lastRest) + recent)
+    need = max(need, rest + used, min(rest, lastRest + untouched) + recent)
+    untouched = max(0, min(used, untouched + min(held - lastHeld, lastRest - rest)))
+    lastHeld = held
     (lastSize, lastRest, highestRest, usedSinceLook) = (size, rest, max(highestRest, rest), used)
     guard size > need + leeway else { return 0 }
 
@@ -49,5 +56,7 @@ struct ProcessWatch {
   }
 
   /// Tells it how much of the surplus went back.
-  mutating func noteReleased(_ bytes: Int) { lastSize -= bytes }
+  mutating func noteReleased(_ bytes: Int) {
+    (lastSize, lastHeld) = (lastSize - bytes, lastHeld - bytes)
+  }
 }

@@ -37,6 +37,20 @@ import Testing
     #expect(step(&watch, tensors: 1000, rest: 300) == 300)
   }
 
+  /// Each list is how much of the block had been written at each look before it was freed.
+  @Test(arguments: [[], [0], [40], [40, 160], [256]])
+  func fillingABlockIsNotGrowthOfTheRest(looks: [Int]) {
+    var watch = ProcessWatch()
+    func surplus(process: Int, used: Int) -> Int {
+      watch.surplus(
+        process: process.mebibytes, held: 256.mebibytes, used: used.mebibytes, pageSize: 4096) >> 20
+    }
+    watch.note(used: 256.mebibytes)
+    for written in looks { #expect(surplus(process: 500 + written, used: 256) == 0) }
+    #expect(surplus(process: 756, used: 0) == 0)
+    #expect(surplus(process: 856, used: 0) == 100)
+  }
+
   @Test func aFixedStepThatKeepsComingBackKeepsItsCache() {
     var watch = ProcessWatch()
     #expect((0..<5).map { _ in step(&watch, tensors: 1000, rest: 300) } == [300, 300, 0, 0, 0])
