@@ -71,7 +71,7 @@ enum Tuning {
   /// More than this in flight hides the places that new blocks should have.
   static var freeFlight: (bytes: Int, divisor: Int) { (16.mebibytes, 32) }
   /// A commit takes time too, so a batch of work is ended early only if it keeps this much in flight.
-  static var smallestBatch: (bytes: Int, divisor: Int) { (2.mebibytes, 64) }
+  static var smallestBatch: (bytes: Int, divisor: Int) { (2.mebibytes, 48) }
   /// Near the device's size, a batch that has asked for this part of it is ended, so that it fits.
   static var fullBatchDivisor: Int { 16 }
   /// Saving memory may idle the GPU for one part in this many of its work, and never for more.
