@@ -348,6 +348,7 @@ typedef struct mh_trend {
   uint64_t bytes;
   uint64_t steps; /* In how many steps it has grown. */
   int32_t kind;   /* MH_TREND_* */
+  uint32_t blocks;
 } mh_trend;
 
 typedef struct mh_holder {

@@ -56,9 +56,10 @@ std::string largest_lines(const std::vector<Holder>& holders, bool is_growth) {
   std::map<std::string, Line> by_place;
   for (const auto& [counts, owner] : holders) {
     const uint64_t bytes = is_growth ? counts.trend.bytes : counts.now.bytes;
+    const uint64_t blocks = is_growth ? counts.trend.blocks : counts.now.blocks;
     if (bytes == 0) continue;
     Line& line = by_place[owner.full_place()];
-    line.total = {line.total.bytes + bytes, line.total.blocks + counts.now.blocks};
+    line.total = {line.total.bytes + bytes, line.total.blocks + blocks};
     if (bytes > line.largest) line = {line.total, bytes, &owner};
   }
   std::vector<Line> lines;

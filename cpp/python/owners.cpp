@@ -143,7 +143,10 @@ py::list growth(NativeAllocator& allocator, const std::vector<NamedOwner>& owner
   };
   py::list rows;
   for (const auto& [it, owner] : holders_of(allocator.get(), describe)) {
-    if (it.owner != 0 && (it.trend.bytes || it.recent_trend.bytes) && it.now.blocks) {
+    if (it.owner == 0) continue;
+    if (it.trend.bytes) {
+      rows.append(py::make_tuple(it.owner, it.trend.blocks, it.trend.bytes));
+    } else if (it.recent_trend.bytes && it.now.blocks) {
       rows.append(py::make_tuple(it.owner, it.now.blocks, it.now.bytes));
     }
   }

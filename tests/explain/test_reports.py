@@ -45,6 +45,16 @@ def test_the_report_calls_no_sound_program_a_leak(analysed, program):
     assert answer(analysis)[0].startswith("Of the peak of")
 
 
+def test_the_report_and_explain_count_the_newest_block_but_no_temporary(explaining, tmp_path):
+    with metalheap.record(tmp_path / "run.csv"):
+        # The product's operator also makes a block for the 2, and frees it.
+        kept = [torch.ones(2 * MIB) * 2 for _ in range(8)]
+    row = metalheap.explain().rows[0]
+    assert (row["growth"], row["blocks"]) == (64 * MIB, len(kept))
+    analysis = analyse(open_trace(tmp_path / "run.csv"), Setup())
+    assert answer(analysis)[0].endswith("keeps growing: 64.00 MiB in 8 blocks by the end.")
+
+
 def test_the_page_shows_the_line_and_the_usual_fix(analysed, tmp_path):
     analysed(leaking.kept_loss)
     assert main(["report", str(tmp_path / "run.csv"), "-o", str(tmp_path / "page.html")]) == 0

@@ -102,7 +102,9 @@ extension mh_holder {
     let holding = { (it: Holding) in mh_holding(bytes: UInt64(it.bytes), blocks: UInt64(it.blocks))
     }
     let trend = { (it: OwnerTrend) in
-      mh_trend(bytes: UInt64(it.bytes), steps: UInt64(it.steps), kind: Int32(it.kind.rawValue))
+      mh_trend(
+        bytes: UInt64(it.bytes), steps: UInt64(it.steps), kind: Int32(it.kind.rawValue),
+        blocks: UInt32(clamping: it.blocks))
     }
     self.init(
       struct_size: MemoryLayout<mh_holder>.size, owner: holder.owner, now: holding(holder.now),

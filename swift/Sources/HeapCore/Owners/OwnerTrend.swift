@@ -10,6 +10,7 @@ public struct OwnerTrend: Equatable, Sendable {
 
   public var kind = Kind.steady
   public var bytes = 0
+  public var blocks = 0
   /// In how many of the caller's steps it has grown.
   public var steps = 0
 
@@ -24,6 +25,8 @@ struct Pile {
   private var seen = 0
   private var (newest, median, oldest, longestGap) = (0, 0, 0, 0)
   private var outlivers = Holding()
+  /// The largest block that is too young to tell, and whether an outliver has its size.
+  private var youngster = (bytes: 0, isAlike: false)
   private var (steps, latestStep) = (0, -1)
 
   /// Takes the owner's `count` blocks, from the newest.
@@ -33,7 +36,12 @@ struct Pile {
     // The oldest eighth may be from long before a leak began.
     if seen < count - count / 8 { (longestGap, oldest) = (max(longestGap, age - oldest), age) }
     // Activations, a bounded cache and an epoch's results all die at about the same age each time.
-    if age >= 2 * longestLife { outlivers = outlivers + Holding(bytes: bytes, blocks: 1) }
+    if age >= 2 * longestLife {
+      outlivers = outlivers + Holding(bytes: bytes, blocks: 1)
+      if bytes > 0 && bytes == youngster.bytes { youngster.isAlike = true }
+    } else {
+      youngster.bytes = max(youngster.bytes, bytes)
+    }
     if step != latestStep { (steps, latestStep) = (steps + 1, step) }
     seen += 1
   }
@@ -46,7 +54,9 @@ struct Pile {
     guard outlivers.blocks >= Tuning.fewestPiledBlocks, isSpreadOut, keepsItsPace,
       OwnerTrend.goesOn(idle: newest, span: span, gap: longestGap)
     else { return nil }
-    return OwnerTrend(kind: .pilesUp, bytes: outlivers.bytes, steps: steps)
+    var kept = outlivers
+    if youngster.isAlike { kept = kept + Holding(bytes: youngster.bytes, blocks: 1) }
+    return OwnerTrend(kind: .pilesUp, bytes: kept.bytes, blocks: kept.blocks, steps: steps)
   }
 }
 
@@ -73,6 +83,6 @@ struct Highs {
     guard count >= Tuning.fewestHighs, replacesItsBlocks, isStillRising,
       OwnerTrend.goesOn(idle: time - latest, span: latest - first, gap: longestGap)
     else { return nil }
-    return OwnerTrend(kind: .swells, bytes: now.bytes, steps: steps)
+    return OwnerTrend(kind: .swells, bytes: now.bytes, blocks: now.blocks, steps: steps)
   }
 }

@@ -78,7 +78,7 @@ import Testing
     let growing = program.holder()?.trend
     for _ in 0..<3 { program.work() }
     let later = program.holder()?.trend
-    #expect(growing == OwnerTrend(kind: .pilesUp, bytes: 1000, steps: 10))
+    #expect(growing == OwnerTrend(kind: .pilesUp, bytes: 1000, blocks: 10, steps: 10))
     #expect(later == OwnerTrend())
   }
 
@@ -105,7 +105,7 @@ import Testing
         program.work()
       }
       let trend = program.holder()?.trend
-      let swelling = OwnerTrend(kind: .swells, bytes: 1200, steps: 11)
+      let swelling = OwnerTrend(kind: .swells, bytes: 1200, blocks: 1, steps: 11)
       #expect(trend == (round == 0 ? swelling : OwnerTrend()))
     }
   }
