@@ -159,11 +159,13 @@ def test_memory_and_faults_come_from_the_kernel(tmp_path, monkeypatch):
 
 def test_the_command_measures_saves_plots_and_names_a_missing_peer(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(PEERS, "tcmalloc", Peer("tcmalloc", library="no-such-allocator"))
+    monkeypatch.setitem(PEERS, "tcmalloc", Peer("tcmalloc", library="no-such-allocator" * 2))
     options = "--workloads random-sizes --peers stock,tcmalloc,metalheap --repeats 1 --scale 0.02"
     assert main(["bench", *options.split(), "--rest", "0"]) == 0
     output = capsys.readouterr()
     assert "[2/2] random-sizes on metalheap" in output.err
+    assert output.err.startswith("Leaving out tcmalloc")
+    assert max(map(len, output.err.partition("[1/2]")[0].splitlines())) <= 100
     assert "tcmalloc is missing" in output.out
     assert "identical to stock's" in output.out
     assert json.loads((tmp_path / "metalheap-bench.json").read_text())["version"] == 1

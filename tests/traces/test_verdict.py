@@ -48,6 +48,13 @@ def test_the_verdict(replay, options, verdict):
     assert replay(training(), *options.split())["verdict"] == verdict
 
 
+def test_the_verdict_fits_a_terminal(replay, tmp_path, capsys):
+    replay(training())
+    assert main(["replay", str(tmp_path / "t.csv"), "--machine=4GiB"]) == 0
+    verdict = capsys.readouterr().out.partition("\n\n")[0]
+    assert len(verdict) > 100 >= max(map(len, verdict.splitlines()))
+
+
 def test_the_rest_of_the_process_takes_room_but_mapped_files_do_not(replay):
     outside = [f"outside,,{GIB},,0,,anonymous", f"outside,,{3 * GIB},,0,,files"]
     result = replay(training() + outside, "--machine", "5GiB")

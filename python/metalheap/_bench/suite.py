@@ -8,6 +8,7 @@ import math
 import os
 import signal
 import sys
+import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -123,7 +124,7 @@ def prepare(
     if len(missing) == len(args.peers):
         raise ValueError(f"no chosen peer can run: {notice}")
     if missing:
-        print(f"Leaving out {notice}.", file=sys.stderr)
+        print(textwrap.fill(f"Leaving out {notice}.", 100), file=sys.stderr)
     peers = [known[name] for name in args.peers if name not in missing]
     setup = machine.describe()
     setup["Run"] = f"device {device}, {run}, load average {os.getloadavg()[0]:.1f} at the start"

@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(figures | {"assumptions": assumptions}, indent=2))
         return 0
     if verdict:
-        print(f"On {format_size(verdict.machine)} the job {verdict.outcome}. {verdict.summary}\n")
+        outcome = f"On {format_size(verdict.machine)} the job {verdict.outcome}."
+        print(textwrap.fill(f"{outcome} {verdict.summary}", 100), end="\n\n")
     print(_as_text(trace, setup, result))
     if assumptions:
         print("\nThis assumes:")
