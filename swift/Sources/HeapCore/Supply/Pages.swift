@@ -56,7 +56,14 @@ struct Pages {
     block: Ref<Block>, offset: Int
   )? {
     let size = growth.request.span
-    var spots: [(missing: Int, order: Int, block: Ref<Block>, offset: Int)] = []
+    // No tuple: the runtime would join its labels in a C++ string, which aborts if malloc fails.
+    struct Spot {
+      let missing: Int
+      let order: Int
+      let block: Ref<Block>
+      let offset: Int
+    }
+    var spots: [Spot] = []
     func isClear(_ block: Ref<Block>, at offset: Int) -> Bool {
       aliased?.obstacle(at: offset, in: block.heap, growth, store) == nil
     }
@@ -65,7 +72,7 @@ struct Pages {
       for offset in [block.offset] + runs.map({ min($0.lowerBound, block.end - size) }) {
         let missing = block.heap.pages?.missingBytes(offset: offset, size: size) ?? 0
         if missing == 0 { return (block, offset) }
-        spots.append((missing, spots.count, block, offset))
+        spots.append(Spot(missing: missing, order: spots.count, block: block, offset: offset))
       }
     }
     // Looking for obstacles takes a call for each missing page, so it comes last.
