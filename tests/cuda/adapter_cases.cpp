@@ -1,5 +1,5 @@
 // Drives the real adapter as torch does, down to the stand-in driver. Runs the case named by its
-// argument, or lists them all.
+// argument, or else each in a fork, since loading torch takes longer than most of them do.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -260,6 +260,17 @@ void forks() {
   }
 }
 
+void run(const std::string& name, void (*body)()) {
+  if (name == "sharing_plain_pages") setenv("STANDIN_FILE_HANDLES", "0", 1);
+  for (int32_t gpu : {0, 1}) {
+    const mh_device device{sizeof device, MH_DEVICE_CUDA, gpu, 0, 0};
+    metalheap::cuda::check(mh_create(&device, nullptr, &heaps[gpu]));
+  }
+  use_gpu(0);
+  body();
+  for (mh_allocator* heap : heaps) metalheap::cuda::check(mh_validate(heap));
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -312,16 +323,18 @@ int main(int count, char** arguments) {
       CASE(the_reasons_to_stay_are_counted),
       CASE(an_address_comes_from_the_gpu),
       CASE(a_child_leaves_it_alone)};
-  if (count < 2) {
-    for (const auto& [name, run] : cases) std::cout << name << '\n';
+  if (count > 1) {
+    run(arguments[1], cases.at(arguments[1]));
     return 0;
   }
-  if (arguments[1] == std::string("sharing_plain_pages")) setenv("STANDIN_FILE_HANDLES", "0", 1);
-  for (int32_t gpu : {0, 1}) {
-    const mh_device device{sizeof device, MH_DEVICE_CUDA, gpu, 0, 0};
-    metalheap::cuda::check(mh_create(&device, nullptr, &heaps[gpu]));
+  for (const auto& [name, body] : cases) {
+    const pid_t child = fork();
+    if (child == 0) {
+      run(name, body);
+      return 0;
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    std::cout << name << ' ' << status << std::endl;
   }
-  use_gpu(0);
-  cases.at(arguments[1])();
-  for (mh_allocator* heap : heaps) metalheap::cuda::check(mh_validate(heap));
 }

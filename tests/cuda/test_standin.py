@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from metalheap._torch.compiler import PACKAGE
-from support import ROOT, run_pytest, run_python
+from support import ROOT, checked, run_pytest, run_python
 
 HERE = Path(__file__).parent
 
@@ -70,13 +70,10 @@ def test_adapter(standin, compile_cpp):
         *(f"-I{ROOT}/cpp/torch", f"-I{ROOT}/cpp/include"),
         link=[*search, "-ltorch_cpu", "-lc10", "-lmetalheap", "-l:libcuda.so.1"],
     )
-    cases = subprocess.check_output([program], env=standin, text=True).split()
-    runs = {
-        case: subprocess.run([program, case], env=standin, capture_output=True, text=True)
-        for case in cases
-    }
-    assert cases
-    assert {case: run.stderr[:500] for case, run in runs.items() if run.returncode} == {}
+    done = checked(subprocess.run([program], env=standin, capture_output=True, text=True))
+    statuses = dict(map(str.split, done.stdout.splitlines()))
+    assert statuses
+    assert [case for case, status in statuses.items() if status != "0"] == [], done.stderr
 
 
 @pytest.mark.parametrize(

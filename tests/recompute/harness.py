@@ -94,6 +94,8 @@ def main(*names):
         before = replays().count if WAY != "stock" else 0
         found = outcome(name)
         gc.collect()
+        if not ON_GPU:
+            gc.freeze()  # Or each collection walks what the program imported.
         if WAY != "stock":
             left = replays()
             found |= {"replays": left.count - before, "left": left.recipes + left.dropped_bytes}

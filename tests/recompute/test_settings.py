@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from metalheap._cli import main
-from support import run_python
+from torch_forks import run_after_torch
 
 JOB = """
 import ctypes, sys
@@ -32,7 +32,7 @@ def replays_in_a_step():
 
 
 def run(program):
-    return run_python(JOB + "if True:" + program)
+    return run_after_torch(JOB + "if True:" + program)
 
 
 def test_each_switch_and_a_ban_on_paging_turn_it_off():

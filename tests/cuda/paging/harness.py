@@ -159,6 +159,8 @@ def main(_, way, *names):
         results = None
         ballast.clear()
         gc.collect()
+        if not ON_GPU:
+            gc.freeze()  # Or each collection walks what the program imported.
 
 
 if __name__ == "__main__":
