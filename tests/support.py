@@ -1,5 +1,7 @@
 """What tests in several folders share."""
 
+import contextlib
+import fcntl
 import functools
 import hashlib
 import os
@@ -110,3 +112,11 @@ def eventually(condition, seconds=20):
             return False
         time.sleep(0.02)
     return True
+
+
+@contextlib.contextmanager
+def card_lock(*, fills):
+    """Managed memory can hang a GPU that is full. A test that uses it passes False."""
+    with open(Path(tempfile.gettempdir(), "metalheap-tests-card.lock"), "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if fills else fcntl.LOCK_SH)
+        yield

@@ -113,6 +113,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             try:
                 for found, stock in measure(job, options.ways, folder, run):
                     rows.append(row(found, stock, card["rate"]))
+                    print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
             except WorkloadFailedError as error:
                 failures += 1
                 print(f"{job}: {error}", file=sys.stderr)

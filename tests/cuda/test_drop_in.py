@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support import build_once, run_python
+from support import build_once, card_lock, run_python
 
 if torch.cuda.device_count() == 0:
     pytest.skip("needs an NVIDIA GPU and a CUDA build of torch", allow_module_level=True)
@@ -233,5 +233,7 @@ def test_cudnn_falls_back_from_a_workspace_that_does_not_fit(direction):
         assert step()[7, 7, 7, 7] == 64 * 9
         assert metalheap.stats().peak_spilled == 0 < torch.cuda.memory_stats()["num_ooms"]
     """
-    if run(program, direction) == "small\n":
+    with card_lock(fills=True):
+        said = run(program, direction)
+    if said == "small\n":
         pytest.skip("this cuDNN's first choice needs no large workspace")

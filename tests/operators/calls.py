@@ -190,7 +190,7 @@ class Samples(TorchDispatchMode):
                 return [given]
             if torch.is_tensor(given) == ("Tensor" in kind and "List" not in kind):
                 return [given] if "List" in kind and not isinstance(given, list | tuple) else given
-        if argument.name in call and given is None and "Optional" in kind:
+        if argument.name in call and given is None and ("Optional" in kind or kind == "Tensor"):
             return None
         made_up = {
             "Tensor": lambda: (

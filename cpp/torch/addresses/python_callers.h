@@ -48,12 +48,13 @@ class PythonCallers {
   static constexpr std::string_view kPackages = "-packages/";
 
   // torch.compile asks whether a tensor has an address, and how that is aligned, which no move
-  // changes.
+  // changes. A custom operator's check for aliases only compares addresses.
   static constexpr std::string_view kGlances[] = {
       "/torch/_dynamo/utils.py:clone_input",
       "/torch/_dynamo/utils.py:skip_frame_if_in_functorch_mode",
       "/torch/_inductor/utils.py:copy_misaligned_inputs",
-      "/torch/_inductor/utils.py:remove_unaligned_input_idxs"};
+      "/torch/_inductor/utils.py:remove_unaligned_input_idxs",
+      "/torch/_library/utils.py:_c_check_aliasing_constraint"};
 };
 
 }  // namespace metalheap::addresses

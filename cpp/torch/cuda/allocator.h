@@ -39,7 +39,7 @@ class Adapter final : public caching::CUDAAllocator {
     if (!pool) return making_room(device, [&] { return stock->allocate(size); });
     void* address = gpus.allocate(size, device, stream, *pool);
     if (*pool == 0) {
-      paging::Listener::note_allocation(address, size, reinterpret_cast<mh_stream>(stream));
+      paging::Listener::note_allocation(address, size, device, reinterpret_cast<mh_stream>(stream));
     }
     return own(address, device);
   }

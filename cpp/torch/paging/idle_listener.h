@@ -15,20 +15,28 @@ class IdleListener {
 
   // Whether it comes from an operator during which nothing will move.
   static bool permits(const addresses::Access& access) {
-    return calls_ && access.is_on_default_stream && calls_->back().makes(access);
+    return is_trusted() && access.is_on_default_stream && calls_->back().makes(access);
+  }
+
+  static void note_allocation(void* address, c10::DeviceIndex device, mh_stream stream) {
+    if (is_trusted() && stream == 0) storages_->note_unmet(address, device);
   }
 
   static void begin(const observer::Operator& call) {
     if (!storages_->begin_idle_operator()) return;
     calls_ = new Calls;
     begin_inner(call);
+    // It may read its results' addresses unheard.
+    if (addresses::Extensions::running()) calls_->is_trusted = false;
   }
 
   static void begin_inner(const observer::Operator& call) {
     if (!calls_) return;
     const operators::Traits& traits = operators::traits_of(call);
+    if (calls_->emplace_back(call, traits).is_loan() || !traits.pin_reason()) return;
     // It could keep any address, and its arguments are not known.
-    if (!calls_->emplace_back(call, traits).is_loan() && traits.pin_reason()) storages_->give_up();
+    calls_->is_trusted = false;
+    storages_->give_up();
   }
 
   static void end_inner(const observer::Operator& call) {
@@ -42,7 +50,11 @@ class IdleListener {
   }
 
  private:
-  using Calls = c10::SmallVector<addresses::Call, 8>;
+  struct Calls : c10::SmallVector<addresses::Call, 8> {
+    bool is_trusted = true;
+  };
+
+  static bool is_trusted() { return calls_ && calls_->is_trusted; }
 
   static inline Storages* storages_ = nullptr;
   // A pointer, since operators may run after the thread's own objects have been destroyed.

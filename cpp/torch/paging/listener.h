@@ -26,12 +26,16 @@ class Listener {
 
   static Storages& storages() { return *storages_; }
 
-  static void note_allocation(void* address, size_t size, mh_stream stream) {
-    if (size > operators::kLargestUnwatched && running_) running_->note_allocation(address, stream);
+  static void note_allocation(void* address, size_t size, c10::DeviceIndex device,
+                              mh_stream stream) {
+    if (size <= operators::kLargestUnwatched) return;
+    running_ ? running_->note_allocation(address, stream)
+             : IdleListener::note_allocation(address, device, stream);
   }
 
   static void note_free(void* address) {
     if (running_) running_->note_free(address);
+    if (storages_) storages_->note_free(address);
   }
 
   // A storage is dropped, or gets the memory of a replay's result.

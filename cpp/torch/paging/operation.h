@@ -227,7 +227,7 @@ class Operation {
     for (const size_t index : joining_) {
       Operand& operand = operands_[index];
       operand.use.address = address_of(operand.inner());
-      consider(operand, storages_.find(operand.inner()));
+      consider(operand, storages_.meet(operand.inner()));
     }
     report(
         [&](c10::DeviceIndex device, Uses& uses) {

@@ -11,6 +11,7 @@
 #include "../common/yielding_mutex.h"
 #include "../operators/tensors.h"
 #include "backend.h"
+#include "unmet_blocks.h"
 
 namespace metalheap::paging {
 
@@ -83,6 +84,13 @@ class Storages {
 
   void end_idle_operator() { --idle_operators_; }
 
+  // By an idle operator, on the default stream.
+  void note_unmet(void* address, c10::DeviceIndex device) {
+    unmet_.add(address, [&] { return is_following(device); });
+  }
+
+  void note_free(void* address) { unmet_.remove(address); }
+
   // Addresses can no longer be followed by names alone.
   void give_up() {
     const Turn turn(*this);
@@ -92,6 +100,7 @@ class Storages {
       if (pager.level == MH_OBSERVE_ADDRESSES) pager.level = MH_OBSERVE_NOTHING;
     }
     switch_listeners();
+    unmet_.clear();
   }
 
   void enable(bool is_wanted) {
@@ -107,7 +116,7 @@ class Storages {
     if (is_orphan_) return false;
     const Turn turn(*this);
     look_for_libraries();
-    return !pin_reason(find(storage));
+    return !pin_reason(meet(storage));
   }
 
   // Whether `pin` would do nothing.
@@ -126,7 +135,7 @@ class Storages {
       if (!is_following(device)) return;
       look_for_libraries();
       const size_t size = storage.nbytes();
-      mh_use use{address_of(storage), size, pin_reason(find(storage)) ? 0 : size, 0, 0, reason};
+      mh_use use{address_of(storage), size, pin_reason(meet(storage)) ? 0 : size, 0, 0, reason};
       const mh_stream stream = backend.current_stream(device);
       mh_pager_begin(backend.heap(device), stream, &use, 1);
       note_pin(storage, reason, stream);
@@ -175,6 +184,12 @@ class Storages {
     return entry;
   }
 
+  // For an operator's argument.
+  Entry* meet(c10::StorageImpl& storage) {
+    Entry* entry = find(storage);
+    return entry || !unmet_.remove(address_of(storage)) ? entry : enrol(storage);
+  }
+
   // The caller tells the pager.
   void note_pin(c10::StorageImpl& storage, const char* reason, mh_stream stream) {
     if (!owns_block(storage)) return;
@@ -217,6 +232,7 @@ class Storages {
       forget_if([](const Entry& entry) { return entry.storage.expired(); });
       next_sweep_ = 2 * entries_.size() + 64;
     }
+    unmet_.remove(address_of(storage));
     Entry entry{WeakStorage::reclaim_copy(&storage), device_of(storage), ++births_};
     return entries_.insert_or_assign(address_of(storage), std::move(entry)).first->second;
   }
@@ -266,6 +282,7 @@ class Storages {
       self.switch_listeners();
     }
     if (level >= MH_OBSERVE_TENSORS) return;
+    if (level == MH_OBSERVE_NOTHING) self.unmet_.clear();
     self.forget_if([&](const Entry& entry) {
       return entry.device == pager.device &&
              (level == MH_OBSERVE_NOTHING || entry.has_left_default_stream);
@@ -326,6 +343,7 @@ class Storages {
   // By address. One may outlast its block: nothing is done when that is freed.
   ska::flat_hash_map<void*, Entry> entries_;
   uint64_t births_ = 0;
+  UnmetBlocks unmet_;
   size_t next_sweep_ = 0;
   // Once it is set, nothing moves any more.
   const char* general_reason_ = nullptr;

@@ -27,9 +27,9 @@ _CHECKED_VERSIONS = {
 _GENERATED = ("<string>:dynamic_func", "<string>:launcher")
 _ANYWHERE = ""
 # Collectives go on after they have returned. The rest only clutter a list of libraries.
-_TORCHS_NAMESPACES = (
-    *("_", "aten", "c10d", "coor", "debug", "export", "flex_", "fsdp", "inductor", "mkl", "onednn"),
-    *("prims", "profiler", "quantiz", "rngprims", "sparse", "static_runtime", "symm_mem"),
+_TORCHS_NAMESPACES = re.compile(
+    "_|aten|c10d|coor|debug|export|flex_|fsdp|inductor|mkl|onednn|prepacked|prims|profiler"
+    "|quantiz|rngprims|sparse|static_runtime|symm_mem"
 )
 
 
@@ -39,7 +39,7 @@ def check_names(names: Collection[str]) -> None:
     for name in names:
         is_refused = name in ("aten", "torch", "symm_mem") or "c10d" in name
         if is_refused or not (name in _CHECKED_VERSIONS or name in namespaces or _places_of(name)):
-            loaded = sorted(each for each in namespaces if not each.startswith(_TORCHS_NAMESPACES))
+            loaded = sorted(each for each in namespaces if not _TORCHS_NAMESPACES.match(each))
             cause = "is torch's own" if is_refused else "is no package, and has no operators"
             raise ValueError(
                 f"trust names {name!r}, which {cause}. "

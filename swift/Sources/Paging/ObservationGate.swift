@@ -8,7 +8,7 @@ struct ObservationGate {
   /// The program's private mappings of files, which take RAM once they are written. It can be too
   /// high, as nothing tells when one ends.
   var writableBytes = 0
-  private var peak = 0
+  private(set) var peak = 0
   private var quiet = (operators: 0, peak: 0)
 
   init(share: Double) { self.share = share }

@@ -90,7 +90,7 @@ struct PagerState {
     let (live, limit) = (outlook.counts.live, outlook.counts.limit)
     guard gate.mayStop(live: live, limit: limit) else { return }
     // Blocks that are forgotten can never move, which matters only if they take much of the room.
-    let isNear = Double(live) > Tuning.unobservedShare * Double(limit)
+    let isNear = Double(gate.peak) > Tuning.unobservedShare * Double(limit)
     stopObserving(keeping: isNear && client?.list != nil ? .addresses : .nothing)
     allocator.setAlarm(gate.alarm)
   }
@@ -311,10 +311,10 @@ struct PagerState {
     } else {
       return nil
     }
-    // Anyone may have the address of a block that was not seen being made.
-    entry.methods = planner.methods.set {
-      planner.methods[$0].isFaultedIn ? isFileBacked : use.isNew
-    }
+    // Anyone may have the address of a block that was not seen being made. A client that keeps a
+    // list gives that as a reason to pin it.
+    let isKnown = use.isNew || client?.list != nil && use.pinReason == nil
+    entry.methods = planner.methods.set { planner.methods[$0].isFaultedIn ? isFileBacked : isKnown }
     return planner.residency.add(entry)
   }
 

@@ -23,7 +23,7 @@ struct Rig final : c10::Allocator, metalheap::paging::Backend {
   c10::DataPtr allocate(size_t size) override {
     void* address = nullptr;
     TORCH_CHECK(mh_allocate(the_heap, size, 0, 0, &address) == MH_OK, mh_last_error());
-    Listener::note_allocation(address, size, 0);
+    Listener::note_allocation(address, size, 0, 0);
     return {address, address, &release, c10::Device(c10::kCPU)};
   }
 

@@ -60,7 +60,8 @@ def eight_bits_by_torchao():
 def write_unannounced(tensor):
     """Its schema does not say that it writes the running mean."""
     flat = tensor.view(-1)
-    torch.batch_norm_update_stats(torch.ones(2, len(flat), device=DEVICE), flat, None, 0.5)
+    ones = torch.ones(2, len(flat), device=DEVICE)
+    torch.batch_norm_update_stats(ones, flat, ones[0].clone(), 0.5)
 
 
 def a_subclass_and_a_mode_that_write():
@@ -184,6 +185,7 @@ def settled_weights():
     ballast.clear()
     weights = [square() for _ in range(5 if ON_GPU else 8)]
     settle(weights)
+    del weights[2:]
     return weights
 
 
@@ -193,6 +195,7 @@ def grow():
 
 
 def a_job_that_settles_and_then_grows():
+    """Until it passes its old peak, only its operators' names are heard."""
     weights = settled_weights()
     grow()
     return [each + 1 for each in weights]

@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from metalheap._torch.compiler import PACKAGE
-from support import ROOT
+from support import ROOT, card_lock
 
 HERE = Path(__file__).parent
 DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
@@ -82,7 +82,7 @@ def outcomes(environment):
         }
         return unreached | dict(map(json.loads, lines))
 
-    with ThreadPoolExecutor(2 * len(GROUPS)) as pool:
+    with card_lock(fills=False), ThreadPoolExecutor(2 * len(GROUPS)) as pool:
         runs = {
             way: [pool.submit(run, way, names) for names in GROUPS] for way in ("stock", "paged")
         }
