@@ -8,6 +8,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import re
 from collections.abc import Collection, Sequence
 from types import ModuleType
 
