@@ -85,7 +85,7 @@ def _compiled_training(plan: Plan) -> Job:
 
 
 def _ddp(plan: Plan) -> Job:
-    store = torch.distributed.HashStore()
+    store = torch._C._distributed_c10d.HashStore()
     torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
     return _training(torch.nn.parallel.DistributedDataParallel(_load(plan, "llama_1b")), 8)
 

@@ -155,7 +155,10 @@ inline Traits traits_of(const c10::FunctionSchema& schema) {
   const auto is_overload = [&](const char* word) {
     return schema.overload_name().find(word) != std::string::npos;
   };
-  if (is_overload("name") || is_overload("quantized") || is_overload("dtype_out")) return traits;
+  if (is_overload("name") || is_overload("quantized") || is_overload("dtype_out") ||
+      (name == "cudnn_batch_norm" && is_overload("out"))) {
+    return traits;
+  }
   const bool is_over_lists = strip("_foreach_");
   if (name.ends_with('_')) name.remove_suffix(1);
   for (const auto& [kind, names] : kTable) {

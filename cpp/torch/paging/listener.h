@@ -28,6 +28,7 @@ class Listener {
 
   static void note_allocation(void* address, size_t size, c10::DeviceIndex device,
                               mh_stream stream) {
+    if (!has_allocated_.load(std::memory_order_relaxed)) has_allocated_ = true;
     if (size <= operators::kLargestUnwatched) return;
     running_ ? running_->note_allocation(address, stream)
              : IdleListener::note_allocation(address, device, stream);
@@ -86,7 +87,7 @@ class Listener {
     const std::unique_ptr<Operation> operation(std::exchange(running_, nullptr));
     if (!operation || storages_->is_orphan()) return;
     operation->leave(call);
-    if (operation->finish() || ++unreported_ % kOperatorsPerCount != 0) return;
+    if (operation->finish() || !has_allocated_ || ++unreported_ % kOperatorsPerCount != 0) return;
     const Storages::Turn turn(*storages_);
     for (c10::DeviceIndex device = 0; device < storages_->backend.count(); ++device) {
       mh_pager_count_operators(storages_->backend.heap(device), kOperatorsPerCount);
@@ -117,6 +118,8 @@ class Listener {
   }
 
   static inline Storages* storages_ = nullptr;
+  // On any GPU. Operators before that only build a model on the CPU, and say nothing of its size.
+  static inline std::atomic<bool> has_allocated_ = false;
   static inline std::atomic<uint32_t> unreported_ = 0;
   // A pointer, since operators may run after the thread's own objects have been destroyed.
   static inline thread_local Operation* running_ = nullptr;

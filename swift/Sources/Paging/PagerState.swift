@@ -78,12 +78,8 @@ struct PagerState {
     }
     guard gate.isQuiet, isObserving else { return }
     let outlook = catchUp()
-    // A trace's uses would be of no use with gaps in them. And a model that is being loaded on the
-    // CPU must be seen to arrive.
-    let isWaiting = files == nil && outlook.counts.allocations == 0
-    if records(outlook) || isWaiting
-      || planner.isNeeded(load(outlook), isCrowded: outlook.isCrowded)
-    {
+    // A trace's uses would be of no use with gaps in them.
+    if records(outlook) || planner.isNeeded(load(outlook), isCrowded: outlook.isCrowded) {
       return gate.note(live: 0, isPaging: true)
     }
     countMappings(isUrgent: false)

@@ -208,18 +208,6 @@ def keeping_addresses_while_settled():
     return through_kept_addresses(pairs)
 
 
-def keeping_by_an_operator_while_settled():
-    weights, pairs = settled_weights(), []
-
-    @torch.library.custom_op("settled::keep", mutates_args=())
-    def keep(tensor: torch.Tensor) -> None:
-        pairs.append((tensor, tensor.data_ptr()))
-
-    keep(weights[0])
-    grow()
-    return through_kept_addresses(pairs)
-
-
 def keeping_by_a_hook_inside_a_loan():
     import borrowing
 
@@ -266,3 +254,20 @@ def keeping_by_a_version_that_is_not_checked():
     finally:
         bnb.__version__ = version
         trust()
+
+
+def keeping_by_an_operator_while_settled():
+    """It comes last, as a summary names only the largest set of pins, which this one may be."""
+    weights, pairs = settled_weights(), []
+
+    @torch.library.custom_op("settled::keep", mutates_args=())
+    def keep(tensor: torch.Tensor) -> None:
+        pairs.append((tensor, tensor.data_ptr()))
+
+    keep(weights[0])
+    grow()
+    results = through_kept_addresses(pairs)
+    # What was made before it was watched again cannot move, and may leave no room for what can.
+    ballast.clear()
+    grow()
+    return results
