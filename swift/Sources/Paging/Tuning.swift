@@ -94,6 +94,10 @@ enum Tuning {
   /// A job that has met its limit keeps this part of it free, so that few requests have to ask.
   /// With less, a GPU often has no place for the blocks that it copies aside, and maps pages instead.
   static var recomputeMarginDivisor: Int { 16 }
+  /// A job that pages anyway may page this part of the limit more, to keep what replays start from.
+  static var replayRoomDivisor: Int { 8 }
+  /// Fewer than this only prepare a batch.
+  static var fewestRecipesInPass: Int { 16 }
   /// In operators. It spans a few layers, and bounds the work of pricing one value.
   static var longestReplay: Int { 96 }
   /// A replay that brings back this part of the limit at once costs double, as other drops must make

@@ -16,6 +16,7 @@ public final class Recomputer: @unchecked Sendable {
   private let costs: Costs
   private var graph = RecipeGraph()
   private var planner = DropPlanner()
+  private var target = DropTarget()
   private var gate = ObservationGate(share: Tuning.unrecordedShare)
   /// The recipes that are on their way to being replayed, each waiting for the next, with their
   /// inputs and results.
@@ -42,7 +43,7 @@ public final class Recomputer: @unchecked Sendable {
 
   /// Every value has ended.
   public func connect(_ new: RecomputeClient?) {
-    (gate, hasMetLimit) = (ObservationGate(share: gate.share), false)
+    (gate, target, hasMetLimit) = (ObservationGate(share: gate.share), DropTarget(), false)
     if let new { graph.client = new }
     lock.holding { (client, alarm) = (new, new == nil ? nil : gate.alarm) }
     recordIfNear()
@@ -65,10 +66,11 @@ public final class Recomputer: @unchecked Sendable {
   /// After outermost operators. True if recording should stop: the client then ends every value.
   public func finishOperators(count: Int, mayDrop: Bool) -> Bool {
     let (counts, permitsPaging) = allocator.occupancy
+    target.note(live: counts.live, recipes: graph.recipes.count)
     // Where a request cannot drop anything, waiting for one to fail would be too late.
     let isLastChance = graph.client.takeTurn == nil
     if mayDrop, permitsPaging, hasMetLimit || isLastChance {
-      drop(counts.live - target(under: counts.limit), under: counts.limit, isUrgent: isLastChance)
+      drop(excess(counts), under: counts.limit, isUrgent: isLastChance)
     }
     gate.countOperators(count)
     // A job that has needed it once is likely to again, as after a spell of evaluation.
@@ -127,9 +129,10 @@ public final class Recomputer: @unchecked Sendable {
     var hasDropped = false
     lock.holding { client?.takeTurn }? {
       let counts = demand.counts
-      let excess = counts.live + demand.size - target(under: counts.limit)
+      let excess = excess(counts) + demand.size
       // What is in flight is better waited for. Otherwise the room is in pieces.
-      guard excess > 0 || counts.inFlight == 0 else { return }
+      let isScattered = counts.inFlight == 0 && !target.pagesAnyway(under: counts.limit)
+      guard excess > 0 || isScattered else { return }
       hasMetLimit = true
       hasDropped = drop(max(excess, 1), under: counts.limit, isUrgent: true)
       publish()
@@ -142,14 +145,12 @@ public final class Recomputer: @unchecked Sendable {
     lock.holding { client?.takeTurn }? {
       let counts = demand.counts
       guard hasMetLimit else { return }
-      drop(
-        counts.live + demand.size - target(under: counts.limit), under: counts.limit, isUrgent: true
-      )
+      drop(excess(counts) + demand.size, under: counts.limit, isUrgent: true)
       publish()
     }
   }
 
-  private func target(under limit: Int) -> Int { limit - limit / Tuning.recomputeMarginDivisor }
+  private func excess(_ counts: Stats) -> Int { counts.live - target.bytes(under: counts.limit) }
 
   @discardableResult
   private func drop(_ bytes: Int, under limit: Int, isUrgent: Bool) -> Bool {

@@ -186,6 +186,23 @@ struct RecomputerTests {
     #expect(job.replayedSalts.isEmpty && job.rig.stats.peakSpilled > 0)
   }
 
+  @Test func weightsThatPassTheLimitLeaveReplaysRoom() throws {
+    let job = try Trainer(room: 80)
+    let weights = try (0..<100).map { _ in try job.run([]) }
+    try job.step(length: 40) { _ in 1000 }
+    #expect((1..<80).contains(job.replayedSalts.count))
+    weights.forEach(job.release)
+  }
+
+  @Test func nothingIsDroppedBelowAPeakThatMustBePagedUntilThatPeakHasGone() throws {
+    let job = try Trainer(room: 20)
+    try (0..<50).map { _ in try job.run([]) }.forEach(job.release)
+    try job.step(length: 30) { _ in 1000 }
+    #expect(job.replayedSalts.isEmpty)
+    try job.step(length: 30) { _ in 1000 }
+    #expect(!job.replayedSalts.isEmpty)
+  }
+
   @Test func withoutPagingTheLimitRaises() throws {
     let job = try Trainer(room: 20, paging: false)
     #expect(failure { try job.step(length: 30) { _ in 1000 } }?.kind == .outOfMemory)
