@@ -1,7 +1,7 @@
 """The libraries that use a tensor's address only until their call returns.
 
-docs/foresight.md explains it. Read a version's source, and run tests/cuda/paging on it, before it
-goes in the table.
+docs/foresight.md explains it. Read a version's source before it goes in the table, and run
+tests/cuda/paging on the newest.
 """
 
 import ctypes

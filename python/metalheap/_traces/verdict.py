@@ -19,7 +19,7 @@ from metalheap._traces.schema import MISSING, Op
 _PAGES_TO = {"host": "on the disk", "cuda": "in the host's RAM", "metal": "in macOS's swap"}
 # The kernel drops these pages when it needs to, so the core's limit does not count them either.
 _DROPPABLE_KINDS = ("files",)
-# The share of its activations that a job keeps at the least, as in docs/recompute.md's figures.
+# The share of its activations that a job keeps at the least, as in benchmarks/README.md's figures.
 _KEPT_ACTIVATIONS = 1 / 3
 
 Outcome = Literal["fits", "recomputes", "pages", "fails"]
