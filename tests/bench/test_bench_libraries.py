@@ -1,6 +1,7 @@
 """What `benchmarks.libraries` asks of each run, and makes of its answer."""
 
 import pytest
+
 from benchmarks.libraries.__main__ import WAYS, measure, row
 from benchmarks.libraries.runs import ACCELERATE, METALHEAP, STOCK, Plan, Run
 
