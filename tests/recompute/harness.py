@@ -52,13 +52,12 @@ def replays():
     return replays_of(allocator_for())
 
 
-def install():
-    import metalheap
+def start_job():
+    """Or the peaks of earlier programs would be expected again."""
     from metalheap._torch import following
 
-    metalheap.install(DEVICE, memory_limit=LIMIT)
-    if WAY == "checked":
-        following.set_recomputing(following._follower, True, is_checked=True)
+    following.set_recomputing(following._follower, False)
+    following.set_recomputing(following._follower, True, is_checked=WAY == "checked")
     crowd()
 
 
@@ -85,12 +84,16 @@ def outcome(name):
 def main(*names):
     warnings.simplefilter("ignore")
     if WAY != "stock":
-        install()
+        import metalheap
+
+        metalheap.install(DEVICE, memory_limit=LIMIT)
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False
     torch.set_num_threads(2)
     gc.freeze()
     for name in names:
+        if WAY != "stock":
+            start_job()
         before = replays().count if WAY != "stock" else 0
         found = outcome(name)
         gc.collect()

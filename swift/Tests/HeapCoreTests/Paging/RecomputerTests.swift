@@ -194,13 +194,15 @@ struct RecomputerTests {
     weights.forEach(job.release)
   }
 
-  @Test func nothingIsDroppedBelowAPeakThatMustBePagedUntilThatPeakHasGone() throws {
+  @Test func nothingIsDroppedBelowAPeakThatIsPagedAtEveryStep() throws {
     let job = try Trainer(room: 20)
-    try (0..<50).map { _ in try job.run([]) }.forEach(job.release)
-    try job.step(length: 30) { _ in 1000 }
-    #expect(job.replayedSalts.isEmpty)
-    try job.step(length: 30) { _ in 1000 }
-    #expect(!job.replayedSalts.isEmpty)
+    let hasReplayed = try [50, 50, 50, 1].map { peak in
+      try (0..<peak).map { _ in try job.run([]) }.forEach(job.release)
+      let before = job.replayedSalts.count
+      try job.step(length: 30) { _ in 1000 }
+      return job.replayedSalts.count > before
+    }
+    #expect(hasReplayed == [true, false, false, true])
   }
 
   @Test func withoutPagingTheLimitRaises() throws {
