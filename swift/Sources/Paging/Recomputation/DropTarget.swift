@@ -16,7 +16,8 @@ struct DropTarget {
 
   mutating func note(live: Int, recipes: Int) {
     if mostRecipes == 0 { liveAtStart = live }
-    guard recipes == 0 else { return mostRecipes = max(mostRecipes, recipes) }
+    mostRecipes = max(mostRecipes, recipes)
+    guard recipes == 0 else { return }
     if exchange(&mostRecipes, with: 0) >= Tuning.fewestRecipesInPass { peaks = (peaks.latest, 0) }
     peaks.latest = max(peaks.latest, live)
   }
